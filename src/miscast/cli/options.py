@@ -80,7 +80,7 @@ def _choices(values: argparse.Namespace, program: Program) -> project.Choices:
         table.pop("keep-going", None)
     if values.no_track:
         table.pop("max-batches", None)
-    keys = ("virtual", "gpus", "keep-going", "max-batches", "strict", "format", "ignore")
+    keys = ("virtual", "gpus", "keep-going", "max-batches", "max-steps", "allow-uploads", "strict", "format", "ignore")
     flags = {key: getattr(values, key.replace("-", "_")) for key in keys}
     return project.choose({**flags, "track": not values.no_track}, table)
 
@@ -128,6 +128,8 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     going = "repair each mismatch in memory and go on" if command == "run" else argparse.SUPPRESS
     add("--keep-going", action=argparse.BooleanOptionalAction, help=going)
     add("--max-batches", type=_positive, metavar="N", help="end every pass over a data loader after N batches")
+    add("--max-steps", type=_positive, metavar="N", help="stop the program after N optimizer steps")
+    switch("--allow-uploads", "let a trial send HTTP requests that can change something")
     if command == "run":
         switch("--no-track", "on real devices: hook nothing, and explain only an uncaught error")
         switch("--pdb", "open the debugger in your frame at the first error")

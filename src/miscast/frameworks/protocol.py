@@ -20,6 +20,9 @@ class Host(Protocol):
     def unchecked(self, message: str) -> None:
         """Record, at the user's current line, something that could not be checked."""
 
+    def excuse(self, error: BaseException, message: str) -> None:
+        """Like `unchecked`, for an error that is our doing. If it ends the program, the run counts as stopped."""
+
     def notice(self, message: str) -> None:
         """Tell the user one line, once per run."""
 

@@ -29,7 +29,7 @@ def start(config: pytest.Config) -> Failures:
     outer_folder = session.journal.folder if session else None
     if session is None or _is_another_pytests(session):
         # A repaired or shortened test would pass for the wrong reason.
-        settings = replace(choices.settings, keep_going=False, max_batches=None, protect_files=False)
+        settings = replace(choices.settings.unlimited(), keep_going=False)
         session = _watch(config, settings, outer_folder)
     summary = Summary(config, session, choices, is_in_outer_run=outer_folder is not None)
     config.pluginmanager.register(summary, "miscast-summary")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # `run` starts sooner without it
 
 Kind = Literal["dtype", "device", "shape", "spec"]
 Severity = Literal["error", "warning", "note"]
+Outcome = Literal["finished", "stopped", "failed", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class Report:
     versions: dict[str, str] = field(default_factory=dict)
     device: str | None = None
     virtual: bool = False
+    outcome: Outcome = "finished"  # "stopped" means by a limit of ours
+    ending: tuple[str, ...] = ()  # sentences on how the run ended, and on limits that cut nothing
+    unreached: tuple[Span, ...] = ()  # the user's tensor code that a shortened run never ran
+    discarded_files: tuple[str, ...] = ()  # what a trial wrote or removed, none of which happened for real
+    kept_in: str | None = None  # the folder that holds what a trial wrote, if it was kept
     restored_files: tuple[str, ...] = ()
     new_files: tuple[str, ...] = ()
     lost_files: tuple[tuple[str, str], ...] = ()  # a file that could not be put back, and where its copy is

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from miscast.model.findings import Finding, InternalError, Report, Unchecked
 from miscast.model.places import Span
+from miscast.model.settings import Limit
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,23 @@ class Notice:
     message: str
 
 
-Event = Seen | Raised | Uncaught | Crash | Framework | Notice | Unchecked | InternalError
+@dataclass(frozen=True)
+class Cut:
+    """A limit took effect."""
+
+    limit: Limit
+    stopped: bool = False  # it ended the program, and not only a pass over a loader
+
+
+@dataclass(frozen=True)
+class Excuse:
+    """An error that is our doing, and no fault of the program's."""
+
+    error_text: str
+    uncaught: bool = False
+
+
+Event = Seen | Raised | Uncaught | Crash | Framework | Notice | Cut | Excuse | Unchecked | InternalError
 
 
 @dataclass

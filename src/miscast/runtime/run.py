@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from miscast.model.findings import Report
 from miscast.model.settings import Settings
-from miscast.runtime import launcher, process, tracebacks
+from miscast.runtime import launcher, process, tracebacks, verdict
 from miscast.runtime.imports import own_imports
 from miscast.runtime.plan import Plan, make_folder, remove_folder
 from miscast.runtime.program import Program, UsageError
@@ -80,7 +80,9 @@ class Run:
         with self._finishing, uninterrupted(), own_imports():
             if self._status is None:
                 self._status = status
-                with self._closing(self._session.report()) as report:
+                journal = self._session.journal
+                entries = journal.own_entries() + journal.other_entries()
+                with self._closing(verdict.conclude(entries, status, self._settings)) as report:
                     self._status = self._publish(report, status)
             return self._status
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from miscast.model.findings import Finding, InternalError, Note, Report, Unchecked
 from miscast.model.settings import Settings
 from miscast.runtime import tracebacks
-from miscast.runtime.events import Framework, Notice, Raised, Seen, Uncaught, cause_of, summarise
+from miscast.runtime.events import Excuse, Framework, Notice, Raised, Seen, Uncaught, cause_of, summarise
 from miscast.runtime.imports import own_imports
 from miscast.runtime.journal import Journal
 from miscast.source import ownership
@@ -120,6 +120,8 @@ class Session:
                 if tracebacks.is_our_fault(link):
                     self.internal_error(link)
                     return False
+            if self._is_excused(error):
+                return True
             return all([self._explain(leaf) for leaf in _leaves(error)])  # noqa: C419 (every leaf is recorded)
         return False
 
@@ -128,6 +130,12 @@ class Session:
             site = here()
             if not self.journal.is_full:
                 self.journal.add((message, site), lambda: Unchecked(message, span_of(site) if site else None))
+
+    def excuse(self, error: BaseException, message: str) -> None:
+        self.unchecked(message)
+        excuse = Excuse(tracebacks.text_of(error))
+        if not self.journal.is_full:
+            self.journal.add(excuse, lambda: excuse)
 
     def notice(self, message: str) -> None:
         if message in self._notices:
@@ -243,6 +251,15 @@ class Session:
                 return rank
         text = os.environ.get("RANK", "")
         return int(text) if text.isdecimal() else None
+
+    def _is_excused(self, error: BaseException) -> bool:
+        texts = [tracebacks.text_of(link) for link in tracebacks.chain(error)]
+        for event in (entry.event for entry in self.journal.own_entries() + self.journal.other_entries()):
+            if isinstance(event, Excuse) and event.error_text and any(event.error_text in text for text in texts):
+                uncaught = replace(event, uncaught=True)
+                self.journal.add(uncaught, partial(replace, uncaught))
+                return True
+        return False
 
     def _explain(self, error: BaseException) -> bool:
         for find in (self._confirm_raised, self._examine):

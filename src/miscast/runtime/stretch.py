@@ -93,10 +93,8 @@ def settings_with(flags: Mapping[str, object], prefix: str) -> Settings:
     """`flags` over the settings in force, or else over the project's. Takes and raises what `project.choose` does."""
     if process.current:
         base = process.current.settings
-    else:  # only a command can put back what a shortened run overwrites
-        base = replace(
-            project.choose({}, project.find_table(os.curdir)).settings, max_batches=None, protect_files=False
-        )
+    else:
+        base = project.choose({}, project.find_table(os.curdir)).settings.unlimited()
     table = {"virtual": base.virtual, "gpus": base.gpus, "keep-going": base.keep_going}
     chosen = project.choose(flags, table, prefix).settings
     return replace(base, virtual=chosen.virtual, gpus=chosen.gpus, keep_going=chosen.keep_going, track=True)
