@@ -122,15 +122,17 @@ def _judge_field(evidence: Evidence, contract: Contract) -> Verdict:
     origin = default.span if default else contract.call
     if each.actual == "string":  # more often a header, or the mark of a missing value, than a column of text
         edits: Edits = ()
+        held = "text that is no such number"
         advice = "skip the header, name the mark of a missing value in `na_value`, or read the column as text"
     else:
         edits = tensorflow.retype_default(defaults, column, each.actual)
+        held = f"`{evidence.details['number']}`"
         advice = f"give the column a default that is {each.actual}"
     finding = draft(
         evidence,
         RULE,
         "spec",
-        f"CSV column {column} is read as {each.declared}, but it holds `{evidence.details['field']}`",
+        f"CSV column {column} is read as {each.declared}, but it holds {held}",
         origin=origin,
         got=each.actual,
         wanted=each.declared,

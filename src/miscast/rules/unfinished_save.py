@@ -13,7 +13,7 @@ def judge(evidence: Evidence) -> Verdict | None:
         evidence,
         RULE,
         "spec",
-        f"the dataset in {evidence.details['path']} was never saved to its end, so it loads as empty",
+        "the dataset was never saved to its end, so it loads as empty",
         severity="warning",
         notes=[Note("the program that wrote it was stopped, failed, or is still running")],
         advice="save the dataset again, and let `save` return before loading it",

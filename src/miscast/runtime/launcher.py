@@ -104,7 +104,8 @@ def _caught_by_library(stop: SystemExit) -> BaseException | None:
 def _crash(session: Session, error: BaseException, *, is_first_process: bool) -> int:
     explained = take_uncaught(session, error)
     if is_first_process:
-        summary = f"{type(error).__name__}: {tracebacks.text_of(error)}"
+        with own_imports():
+            summary = tracebacks.summary_of(error)
         session.journal.add(Crash, lambda: Crash(summary, tracebacks.user_stack(error), explained))
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
     if not (explained and is_first_process and sys.excepthook is sys.__excepthook__):

@@ -2,6 +2,7 @@
 
 import opcode
 from collections.abc import Iterator
+from itertools import islice
 from types import TracebackType
 
 from miscast.model.places import Span
@@ -42,6 +43,31 @@ def text_of(error: BaseException) -> str:
         return str(error)
     except Exception:
         return ""
+
+
+def summary_of(error: BaseException) -> str:
+    """The error's type and text, fit for a report: without the user's data, but with the words of its own `raise`."""
+    import linecache
+
+    from miscast.messages.redaction import redacted
+
+    statement = []
+    for entry in entries(error.__traceback__)[-1:]:
+        code = entry.tb_frame.f_code
+        first, last, _, _ = next(islice(code.co_positions(), entry.tb_lasti // 2, None))
+        statement = linecache.getlines(code.co_filename)[first - 1 : last] if first else []
+    return f"{type(error).__name__}: {redacted(text_of(error), ''.join(statement))}"
+
+
+def traceback_of(error: BaseException) -> str:
+    """Fit for a report, as `summary_of` is."""
+    import traceback
+
+    told = [
+        "".join(["Traceback (most recent call last):\n", *traceback.format_tb(link.__traceback__), summary_of(link)])
+        for link in chain(error)
+    ]
+    return "\n\nThat led to:\n\n".join(reversed(told)) + "\n"
 
 
 def is_users(entry: TracebackType) -> bool:

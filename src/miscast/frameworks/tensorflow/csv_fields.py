@@ -80,7 +80,7 @@ def _evidence(text: str, stack: tuple[Span, ...]) -> Evidence | None:
         framework="tensorflow",
         can_retry=False,
         contract=Contract("csv", stack[0], (component,)),
-        details={"field": field},
+        details={} if component.actual == "string" else {"number": field},
     )
 
 

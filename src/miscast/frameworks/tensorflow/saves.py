@@ -58,7 +58,7 @@ def _checked(path: Any, spec: Any) -> Any:
     except (UnreadableFile, TypeError):  # remote, a distributed snapshot, or about to fail with its own error
         return spec
     stack = user_stack(live_frames())
-    found = Evidence(Symptom.UNFINISHED_SAVE, "load", stack, framework="tensorflow", details={"path": str(path)})
+    found = Evidence(Symptom.UNFINISHED_SAVE, "load", stack, framework="tensorflow")
     if not saved.finalized:
         active.host.judge(found)
     declared = list(datasets.leaves(spec))

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable, Sequence
 
+from miscast.messages.redaction import redacted
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Finding, Fix, Kind, Label, Note, Severity
 from miscast.model.operands import Operand
@@ -50,9 +51,24 @@ def draft(
         advice=advice,
         fixes=candidates,
         stack=evidence.stack,
-        framework_message=evidence.message,
+        framework_message=evidence.message and redacted(evidence.message, _names_in(evidence)),
         may_follow=_copies_another_tensor(evidence, origin, kind),
         cause=repr(cause),
+    )
+
+
+def _names_in(evidence: Evidence) -> str:
+    """What the finding itself shows of the call, and the framework's message may therefore show too."""
+    components = evidence.contract.components if evidence.contract else ()
+    return " ".join(
+        [
+            evidence.operation,
+            evidence.layer or "",
+            *(span.function or "" for span in evidence.stack),
+            *(operand.parameter for operand in evidence.operands),
+            *(str(size) for operand in evidence.operands for size in operand.shape or ()),
+            *(str(key) for component in components for key in component.path),
+        ]
     )
 
 
