@@ -64,6 +64,9 @@ def main():
     truths["sharded"] = save(tf.data.Dataset.range(40), "sharded", shard_func=lambda number: number % 7 + 3)
     images.take(1).save("twice", compression="GZIP")
     truths["twice"] = save(tokens, "twice")
+    for name, dataset, shards in (("short", tokens, 2), ("long", images, 1), ("spread", tokens, 5)):
+        numbered = dataset.enumerate().snapshot(f"snapshot-{name}", shard_func=lambda n, _, shards=shards: n % shards)
+        list(numbered)
     json.dump(truths, sys.stdout)
 
 

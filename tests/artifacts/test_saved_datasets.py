@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support.commands import python
 
+from miscast.artifacts.folders import read_path
 from miscast.artifacts.formats import read_stored
 from miscast.artifacts.limits import UnreadableFile
 from miscast.artifacts.tfdata import read_saved_dataset
@@ -51,6 +52,13 @@ def test_without_a_spec_file_shapes_come_from_the_records(copy, compression):
         dataset = read_saved_dataset(folder)
         assert not dataset.has_structure
         assert [(tensor.dtype, tensor.shape) for tensor in dataset.components] == components
+
+
+@pytest.mark.parametrize(("name", "count"), [("short", 5), ("long", None), ("spread", None)])
+def test_a_snapshot_is_counted_only_when_all_of_it_was_read(saves, name, count):
+    (stored,) = read_path(str(saves[0] / f"snapshot-{name}"))
+    assert (stored.details["elements"], stored.details["finalized"], stored.details["snapshot"]) == (count, True, True)
+    assert not any("Dataset.load" in note for note in stored.notes)
 
 
 def test_an_unfinished_save_is_pointed_out(copy):

@@ -1,6 +1,7 @@
 """Tells a file's format from its contents, reads it, and points out what may go wrong when it is loaded."""
 
 import os
+import re
 import zipfile
 import zlib
 from collections import Counter
@@ -9,69 +10,123 @@ from itertools import accumulate
 from typing import BinaryIO
 
 from miscast.artifacts.arrays import NPY_MAGIC, read_npy, read_npz
-from miscast.artifacts.checkpoints import pickle_member, read_checkpoint, read_legacy_checkpoint
-from miscast.artifacts.limits import MAX_HEADER_BYTES, MAX_TENSORS, Malformed, file_size, reading
+from miscast.artifacts.checkpoints import TEXT_MAGIC, Contents, pickle_member, read_checkpoint, read_legacy_checkpoint
+from miscast.artifacts.distributed import is_metadata, metadata_of, read_distributed
+from miscast.artifacts.indexes import INDEX_NAME, check_present, read_index
+from miscast.artifacts.limits import MAX_HEADER_BYTES, MAX_TENSORS, Foreign, Malformed, check_count, file_size, reading
 from miscast.artifacts.safetensors import read_safetensors
 from miscast.artifacts.tfdata import METADATA_FILE, SPEC_FILE, read_saved_dataset
 from miscast.model.dtypes import is_float
-from miscast.model.stored import StoredFile, StoredTensor
+from miscast.model.stored import SavedDataset, StoredFile, StoredTensor
 
 _FOREIGN = {
     b"\x89HDF": "an HDF5 file, which `inspect` does not read",
     b"GGUF": "a GGUF file, which `inspect` does not read",
     b"\x1f\x8b": "compressed with gzip: unpack it first",
+}
+_FAILED_DOWNLOADS = {
     b"version https://git-lfs": "a Git LFS pointer: `git lfs pull` fetches the real file",
     b"<!doctype html": "a web page, probably from a failed download",
     b"<html": "a web page, probably from a failed download",
 }
 _MAX_ZIP_DIRECTORY_BYTES = 100 * MAX_TENSORS
+_SHARD_NAME = re.compile(r"-\d{5}-of-0*(\d+)\.")
 
 
 def read_stored(path: str) -> StoredFile:
-    """Raises UnreadableFile, with one line that names the file and the cause."""
-    if os.path.basename(path) in (METADATA_FILE, SPEC_FILE) and os.path.isfile(path):
+    """One file, saved dataset or sharded checkpoint. Raises UnreadableFile, with a line that names it and the cause."""
+    name = os.path.basename(path)
+    if name in (METADATA_FILE, SPEC_FILE) and os.path.isfile(path):
         path = os.path.dirname(path) or "."
     if os.path.isdir(path):
         return _saved_dataset(path)
+    if INDEX_NAME.search(name):
+        return _sharded(path)
+    if metadata := metadata_of(path):
+        return _stored(path, "distributed", read_distributed(metadata, shard=name))
+    if is_metadata(path):
+        return _stored(path, "distributed", read_distributed(path))
     with reading(path) as file:
-        format_name, tensors = _read(file, path)
-        _check_names(tensors)
-    return StoredFile(path, format_name, tuple(tensors), notes=tuple(_notes(tensors)))
+        format_name, contents = _read(file, path)
+    if (shard := _SHARD_NAME.search(name)) and shard[1] != "1":
+        note = f"by its name, this is one of {shard[1]} shards, and the model has more tensors"
+        contents = contents._replace(notes=(*contents.notes, note))
+    return _stored(path, format_name, contents)
 
 
-def _read(file: BinaryIO, path: str) -> tuple[str, list[StoredTensor]]:
-    head = file.read(32)
+def _stored(path: str, format_name: str, contents: Contents, **details: int) -> StoredFile:
+    with reading(path):
+        check_count(len(contents.tensors))
+        _check_names(contents.tensors)
+    notes = (*contents.notes, *_notes(contents.tensors))
+    return StoredFile(path, format_name, tuple(contents.tensors), {**details}, notes, contents.is_complete)
+
+
+def _sharded(path: str) -> StoredFile:
+    """The shards are believed over their index, which is written separately."""
+    index = read_index(path)
+    with reading(path):
+        check_present(list(index))
+    tensors: list[StoredTensor] = []
+    notes: list[str] = []
+    is_complete = True
+    for shard, names in index.items():
+        with reading(shard) as file:
+            format_name, contents = _read(file, shard)
+            check_count(len(tensors) + len(contents.tensors))
+        tensors += contents.tensors
+        notes += contents.notes
+        is_complete &= contents.is_complete
+        held = {tensor.path[0] for tensor in contents.tensors if tensor.path}
+        if lacking := len(names - held):
+            notes.append(f"{os.path.basename(shard)} has no tensor for {lacking:,} of the names that the index lists")
+        if unlisted := len(held - names):
+            notes.append(f"the index does not name {unlisted:,} of the tensors in {os.path.basename(shard)}")
+    return _stored(path, format_name, Contents(tensors, tuple(dict.fromkeys(notes)), is_complete), shards=len(index))
+
+
+def _read(file: BinaryIO, path: str) -> tuple[str, Contents]:
+    head = file.read(512)
     file.seek(0)
     if not head:
         raise Malformed("the file is empty")
     if head.startswith(NPY_MAGIC[: len(head)]):
-        return "npy", read_npy(file, file_size(file))
-    if head[8:9] == b"{" and not any(head[4:8]):  # before the others: its first bytes are a length, and can be anything
-        return "safetensors", read_safetensors(file)
+        return "npy", Contents(read_npy(file, file_size(file)))
+    # Before the others: its first bytes are a length, and can be anything.
+    if head[8:].lstrip().startswith(b"{") and not any(head[4:8]):
+        return "safetensors", Contents(read_safetensors(file))
     if head.startswith(b"PK"):
         return _read_zip(file)
-    if head[0] == 0x80 and head[1:2] <= b"\x05":
+    if (head[0] == 0x80 and b"\x02" <= head[1:2] <= b"\x05") or head.startswith(TEXT_MAGIC):
         return "torch", read_legacy_checkpoint(file)
-    for magic, cause in _FOREIGN.items():
-        if head.lower().startswith(magic.lower()):
-            raise Malformed(cause)
+    for refusal, causes in ((Foreign, _FOREIGN), (Malformed, _FAILED_DOWNLOADS)):
+        for magic, cause in causes.items():
+            if head.lower().startswith(magic.lower()):
+                raise refusal(cause)
+    if head[257:262] == b"ustar":
+        raise Foreign("a tar archive, or a checkpoint in PyTorch's first format, which `inspect` does not read")
     if path.endswith(".safetensors"):
         raise Malformed("truncated, or not a safetensors file")
-    raise Malformed("not a PyTorch checkpoint, a safetensors or NumPy file, or a saved tf.data dataset")
+    raise Foreign("not a PyTorch checkpoint, a safetensors or NumPy file, or a saved tf.data dataset")
 
 
-def _read_zip(file: BinaryIO) -> tuple[str, list[StoredTensor]]:
+def _read_zip(file: BinaryIO) -> tuple[str, Contents]:
     _check_zip_directory(file)
     try:
         with zipfile.ZipFile(file) as archive:
-            if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in archive.infolist()):
-                raise Malformed("a zip archive compressed by a method that neither PyTorch nor NumPy uses")
+            members = archive.infolist()
+            if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in members):
+                raise Foreign("a zip archive compressed by a method that neither PyTorch nor NumPy uses")
+            if min((info.header_offset for info in members), default=0) > 0:  # zipfile sees only the last of them
+                raise Malformed(
+                    "several archives in one file, as in a shard of a distributed checkpoint, "
+                    "which is read only beside its `.metadata`"
+                )
             if member := pickle_member(archive):
                 return "torch", read_checkpoint(archive, member)
-            names = archive.namelist()
-            if names and not any(name.endswith(".npy") for name in names):
-                raise Malformed("a zip archive, but neither a PyTorch checkpoint nor a NumPy `.npz`")
-            return "npz", read_npz(archive)
+            if members and not any(info.filename.endswith(".npy") for info in members):
+                raise Foreign("a zip archive, but neither a checkpoint from `torch.save` nor a NumPy `.npz`")
+            return "npz", Contents(read_npz(archive))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError):
         raise Malformed("damaged: the zip archive is invalid") from None
 
@@ -109,20 +164,32 @@ def _notes(tensors: Sequence[StoredTensor]) -> Iterator[str]:
 
 def _saved_dataset(folder: str) -> StoredFile:
     dataset = read_saved_dataset(folder)
-    notes = []
-    if not dataset.finalized:
-        notes.append("the save did not finish, and TensorFlow loads it as an empty dataset without an error")
-    if dataset.compression:
-        notes.append(f'`Dataset.load` needs `compression="{dataset.compression}"`')
-    if not dataset.has_structure:
-        notes.append(
-            f"there is no {SPEC_FILE}, as in saves by TensorFlow 2.4, so keys and nesting are unknown and shapes come "
-            "from the first elements; the components of a dict are in the order of its sorted keys"
-        )
     details = {
         "elements": dataset.count,
         "finalized": dataset.finalized,
         "compression": dataset.compression,
-        "element_spec": dataset.element_spec,
+        "element_spec": None if dataset.is_snapshot else dataset.element_spec,
+        **({"snapshot": True} if dataset.is_snapshot else {}),
     }
+    notes = _snapshot_notes(dataset) if dataset.is_snapshot else _save_notes(dataset)
     return StoredFile(folder, "tf.data", dataset.components, details, tuple(notes))
+
+
+def _snapshot_notes(dataset: SavedDataset) -> Iterator[str]:
+    if not dataset.finalized:
+        yield "the dataset was not read to its end, so TensorFlow will not reuse this snapshot"
+    yield "a snapshot records no keys, nesting or length, and shapes come from the first elements"
+    if len(dataset.components) > 1 and (dataset.components[0].dtype, dataset.components[0].shape) == ("int64", ()):
+        yield "unless `snapshot` was given a `shard_func`, component 0 is a position that it adds to each element"
+
+
+def _save_notes(dataset: SavedDataset) -> Iterator[str]:
+    if not dataset.finalized:
+        yield "the save did not finish, and TensorFlow loads it as an empty dataset without an error"
+    if dataset.compression:
+        yield f'`Dataset.load` needs `compression="{dataset.compression}"`'
+    if not dataset.has_structure:
+        yield (
+            f"there is no {SPEC_FILE}, as in saves by TensorFlow 2.4, so keys and nesting are unknown and shapes come "
+            "from the first elements; the components of a dict are in the order of its sorted keys"
+        )

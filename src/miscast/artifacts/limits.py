@@ -8,6 +8,7 @@ from typing import IO, BinaryIO
 
 MAX_HEADER_BYTES = 32 * 2**20
 MAX_TENSORS = 200_000
+MAX_FILES = 10_000
 MAX_DEPTH = 100
 MAX_RANK = 254
 MAX_PICKLE_STEPS = 2_000_000
@@ -17,8 +18,16 @@ class UnreadableFile(Exception):
     """One line that names a file and why it cannot be read."""
 
 
+class ForeignFile(UnreadableFile):
+    """A file that may be perfectly good, in a format that is not read."""
+
+
 class Malformed(Exception):
     """The cause alone, raised by parsers that do not know the file's name."""
+
+
+class Foreign(Malformed):
+    """The cause of a ForeignFile."""
 
 
 @contextmanager
@@ -31,7 +40,7 @@ def reading(path: str) -> Iterator[BinaryIO]:
         with open(path, "rb") as file:
             yield file
     except Malformed as error:
-        raise UnreadableFile(f"{path}: {error}") from None
+        raise (ForeignFile if isinstance(error, Foreign) else UnreadableFile)(f"{path}: {error}") from None
     except OSError as error:
         raise UnreadableFile(f"{path}: {(error.strerror or str(error)).lower()}") from None
 

@@ -48,13 +48,24 @@ class Instance:
     entries: list[tuple[object, object]] = field(default_factory=list)
 
 
-def read_pickle(file: IO[bytes]) -> object:
-    """The next pickle in the file, made of tuples, scalars and this module's records."""
+def read_pickle(file: IO[bytes], references: list[Persistent] | None = None) -> object:
+    """The next pickle in the file, made of tuples, scalars and this module's records.
+
+    `references` is given every Persistent that was read, even one that is no part of the result.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):  # for invalid escapes in the oldest protocol's strings
-            return _Machine(file).run()
+            return _Machine(file, [] if references is None else references).run()
     except (IndexError, KeyError, ValueError):
         raise Malformed("truncated in its pickle" if not file.read(1) else "damaged: its pickle is invalid") from None
+
+
+def fields_of(value: object) -> dict[str, object]:
+    """The entries of a dict that have text for a key, or the attributes of an object."""
+    if isinstance(value, Instance) and not value.entries:
+        value = value.state
+    entries = value.entries if isinstance(value, Instance) else ()
+    return {key: item for key, item in entries if isinstance(key, str)}
 
 
 class _ShortLines:
@@ -66,8 +77,9 @@ class _ShortLines:
 
 
 class _Machine:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], references: list[Persistent]) -> None:
         self._file = file
+        self._references = references
         self._lines: Any = _ShortLines(file)
         self._stack: list[object] = []
         self._marks: list[int] = []
@@ -113,7 +125,8 @@ class _Machine:
                 maker, arguments, *_ = self._pop(3 if name == "NEWOBJ_EX" else 2)
                 stack.append(Instance(maker, arguments))
             case "BINPERSID":
-                stack.append(Persistent(stack.pop()))
+                self._references.append(Persistent(stack.pop()))
+                stack.append(self._references[-1])
             case "EMPTY_DICT" | "EMPTY_LIST" | "EMPTY_SET":
                 stack.append(Instance())
             case "DICT" | "LIST" | "INST" | "OBJ":

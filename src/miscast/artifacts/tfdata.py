@@ -1,11 +1,11 @@
-"""A folder written by `tf.data.Dataset.save`, read without TensorFlow in time that does not grow with its size."""
+"""A folder written by `Dataset.save` or `snapshot`, read without TensorFlow in time that does not grow with it."""
 
 import glob
 import os
 from dataclasses import dataclass, field
 from itertools import islice
 
-from miscast.artifacts.limits import Malformed, UnreadableFile, file_size, read_exactly, reading
+from miscast.artifacts.limits import ForeignFile, Malformed, UnreadableFile, file_size, read_exactly, reading
 from miscast.artifacts.protobuf import Message
 from miscast.artifacts.tfrecords import BudgetSpent, Compression, Record, compression_of, records
 from miscast.artifacts.tfspec import dtype_name, flat_source, read_structure
@@ -14,7 +14,7 @@ from miscast.model.stored import SavedDataset, Shape, StoredTensor
 METADATA_FILE = "snapshot.metadata"
 SPEC_FILE = "dataset_spec.pb"
 
-_RUN_ID, _DTYPES, _COUNT, _FINALIZED = 2, 5, 6, 1000
+_GRAPH_HASH, _RUN_ID, _DTYPES, _COUNT, _FINALIZED = 1, 2, 5, 6, 1000
 _SAMPLED_RECORDS = 1000
 _SAMPLED_SHARDS = 4
 _SMALL_SHARD_BYTES = 2**16
@@ -33,7 +33,9 @@ def read_saved_dataset(folder: str | os.PathLike[str]) -> SavedDataset:
     if not os.path.exists(os.path.join(folder, METADATA_FILE)):
         cause = f"not a saved tf.data dataset: it has no {METADATA_FILE}" if os.path.isdir(folder) else "no such folder"
         raise UnreadableFile(f"{folder}: {cause}")
-    run_id, dtypes, count = _read_metadata(os.path.join(folder, METADATA_FILE))
+    if os.path.isdir(os.path.join(folder, "streams")):
+        raise ForeignFile(f"{folder}: a distributed tf.data snapshot, which `inspect` does not read")
+    run_id, dtypes, count, is_snapshot = _read_metadata(os.path.join(folder, METADATA_FILE))
     structure = _read_spec(os.path.join(folder, SPEC_FILE), dtypes)
     # Saving twice to one path leaves the earlier run's folder behind.
     shards = sorted(glob.glob(os.path.join(glob.escape(os.path.join(folder, run_id)), "*.shard", "*.snapshot")))
@@ -45,10 +47,14 @@ def read_saved_dataset(folder: str | os.PathLike[str]) -> SavedDataset:
     if structure is None:
         components = _sampled_components(dtypes, sample)
     components, source = structure or (components, flat_source(components))
-    return SavedDataset(components, structure is not None, source, sample.compression, count is not None, count)
+    finalized = count is not None
+    if count == 0 and (is_snapshot or any(sample.shards)):  # the writer did not record it
+        is_known = sample.is_whole and shards and dtypes
+        count = sum(len(found) // len(dtypes) for found in sample.shards) if is_known else None
+    return SavedDataset(components, structure is not None, source, sample.compression, finalized, count, is_snapshot)
 
 
-def _read_metadata(path: str) -> tuple[str, list[str], int | None]:
+def _read_metadata(path: str) -> tuple[str, list[str], int | None, bool]:
     with reading(path) as file:
         if not file_size(file):
             raise Malformed("the file is empty")
@@ -57,7 +63,8 @@ def _read_metadata(path: str) -> tuple[str, list[str], int | None]:
         if not run_id.isalnum() or _DTYPES not in metadata:
             raise Malformed("truncated, or not written by `tf.data.Dataset.save`")
         dtypes = [dtype_name(code) for code in metadata.integers(_DTYPES)]
-        return run_id, dtypes, metadata.integer(_COUNT) if metadata.integer(_FINALIZED) else None
+        count = metadata.integer(_COUNT) if metadata.integer(_FINALIZED) else None
+        return run_id, dtypes, count, _GRAPH_HASH in metadata
 
 
 def _read_spec(path: str, dtypes: list[str]) -> tuple[tuple[StoredTensor, ...], str] | None:

@@ -25,7 +25,8 @@ class SavedDataset:
     element_spec: str  # Python source
     compression: Literal["GZIP", "SNAPPY", "ZLIB"] | None
     finalized: bool
-    count: int | None  # unknown until the save is finalized
+    count: int | None  # unknown until the save is finalized, and for most snapshots
+    is_snapshot: bool = False  # written by `Dataset.snapshot`
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class StoredFile:
     tensors: tuple[StoredTensor, ...]
     details: dict[str, str | int | bool | None] = field(default_factory=dict)  # facts that only this format has
     notes: tuple[str, ...] = ()
+    is_complete: bool = True  # False when it holds, or may hold, tensors that are not listed
 
 
 def path_text(path: KeyPath) -> str:

@@ -8,10 +8,12 @@ from typing import Any
 from miscast.model.dtypes import is_float
 from miscast.model.stored import StoredFile, StoredTensor, path_text
 from miscast.report.styled import Line, inert, width
+from miscast.report.text_format import counted
 
 _TITLES = {
     "tf.data": "saved tf.data dataset",
     "torch": "PyTorch checkpoint",
+    "distributed": "PyTorch distributed checkpoint",
     "safetensors": "safetensors file",
     "npy": "NumPy array",
     "npz": "NumPy archive",
@@ -32,7 +34,8 @@ def as_data(file: StoredFile) -> dict[str, Any]:
         }
         for tensor in file.tensors
     ]
-    return {"path": file.path, "format": file.format, **file.details, "tensors": tensors, "notes": file.notes}
+    details = {**file.details, **({} if file.is_complete else {"complete": False})}
+    return {"path": file.path, "format": file.format, **details, "tensors": tensors, "notes": file.notes}
 
 
 def render(file: StoredFile) -> list[Line]:
@@ -65,11 +68,21 @@ def render(file: StoredFile) -> list[Line]:
 
 
 def _summary(file: StoredFile) -> str:
-    count, noun = file.details.get("elements"), "element"
-    if file.format != "tf.data":
-        count, noun = len(file.tensors), "array" if file.format.startswith("np") else "tensor"
-    amount = "unfinished" if count is None else f"{count:,} {noun}{'' if count == 1 else 's'}"
-    return f"{_TITLES[file.format]}, {amount}"
+    title = "tf.data snapshot" if file.details.get("snapshot") else _TITLES[file.format]
+    if isinstance(shards := file.details.get("shards"), int):
+        title += f" in {counted(shards, 'shard')}"
+    return f"{title}, {'' if file.is_complete else 'at least '}{_amount(file)}"
+
+
+def _amount(file: StoredFile) -> str:
+    if file.format == "tf.data":
+        if isinstance(count := file.details["elements"], int):
+            return counted(count, "element")
+        return "elements not counted" if file.details["finalized"] else "unfinished"
+    if file.format in ("npy", "npz"):  # a structured array is listed by its fields
+        return counted(len({tensor.path[: file.format == "npz"] for tensor in file.tensors}), "array")
+    arrays = sum(file.format == "torch" and tensor.device is None for tensor in file.tensors)
+    return counted(len(file.tensors) - arrays, "tensor") + (f" and {counted(arrays, 'NumPy array')}" if arrays else "")
 
 
 def _rows(tensors: Sequence[tuple[int, StoredTensor]], depth: int, indent: str) -> Iterator[tuple[str, int | None]]:
