@@ -34,6 +34,10 @@ def watch(plan: Plan, *, reports: bool = False) -> Session:
 
         session.before_write = guard.install(plan.folder, plan.start)
         hdf5.announce_writes(session.before_write)
+    if plan.settings.protect_files and not plan.settings.allow_uploads:
+        from miscast.runtime import uploads
+
+        uploads.install(session.excuse)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=session.continue_in_fork)
     hook_threads_and_processes(session, Patches())

@@ -1,0 +1,88 @@
+"""Puts each request of Python's HTTP clients to the policy, before it is sent and outside the client's retries."""
+
+from collections.abc import Awaitable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from miscast.frameworks.patches import Patches
+from miscast.runtime.uploads.hooks import Around, wrap_on_import
+from miscast.runtime.uploads.policy import sending
+
+
+def install(patches: Patches) -> None:
+    wrap = partial(wrap_on_import, patches)
+    wrap("http.client", "HTTPConnection.putrequest", _request_line)
+    wrap("http.client", "HTTPConnection.request", _connection_request)
+    wrap("urllib3.connectionpool", "HTTPConnectionPool.urlopen", _connection_request)
+    wrap("botocore.endpoint", "Endpoint.make_request", _botocore_request)
+    for httpcore in ("httpcore", "httpcore2"):
+        wrap(httpcore, "ConnectionPool.handle_request AsyncConnectionPool.handle_async_request", _httpcore_request)
+    wrap("aiohttp.connector", "BaseConnector.connect", _aiohttp_connect)
+    wrap("tornado.httpclient", "AsyncHTTPClient.fetch", _tornado_fetch)
+    wrap("curl_cffi.requests", "Session.request AsyncSession.request", _curl_cffi_request)
+    patches.when_imported("pycurl", partial(_guard_pycurl, patches))
+
+
+def _request_line(put: Around, connection: Any, /, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+    with sending(method, url, _host_of(connection)):
+        return put(connection, method, url, *args, **kwargs)
+
+
+def _connection_request(
+    send: Around, connection: Any, /, method: str, url: str, body: object = None, *args: Any, **kwargs: Any
+) -> Any:
+    with sending(method, url, _host_of(connection), body):
+        return send(connection, method, url, body, *args, **kwargs)
+
+
+def _host_of(connection: Any) -> str:
+    """Through a proxy's tunnel, `host` is the proxy."""
+    return str(getattr(connection, "_tunnel_host", None) or connection.host)
+
+
+def _botocore_request(send: Around, endpoint: Any, /, operation_model: Any, request_dict: dict[str, Any]) -> Any:
+    """Most of AWS takes everything as a POST, so the operation's name decides."""
+    judged = partial(sending, request_dict["method"], request_dict["url"], aws_operation=operation_model.name)
+    with judged():
+        response = send(endpoint, operation_model, request_dict)
+    if not isinstance(response, Awaitable):
+        return response
+
+    async def in_aiobotocore() -> Any:
+        with judged():
+            return await response
+
+    return in_aiobotocore()
+
+
+def _httpcore_request(send: Around, pool: Any, /, request: Any) -> Any:
+    url, stream = request.url, request.stream
+    body = b"".join(stream) if type(stream).__name__ == "ByteStream" else None  # any other can be read only once
+    with sending(request.method.decode(), url.target.decode("latin-1"), url.host.decode(), body):
+        return send(pool, request)
+
+
+def _aiohttp_connect(connect: Around, connector: Any, /, req: Any, *args: Any, **kwargs: Any) -> Any:
+    with sending(req.method, req.url.raw_path, req.url.host, getattr(req.body, "_value", None)):
+        return connect(connector, req, *args, **kwargs)
+
+
+def _tornado_fetch(fetch: Around, client: Any, /, request: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(request, str):
+        method, url, body = kwargs.get("method", "GET"), request, kwargs.get("body")
+    else:
+        method, url, body = request.method, request.url, request.body
+    with sending(method, url, body=body):
+        return fetch(client, request, *args, **kwargs)
+
+
+def _curl_cffi_request(send: Around, session: Any, /, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+    with sending(method, url, body=kwargs.get("data")):
+        return send(session, method, url, *args, **kwargs)
+
+
+def _guard_pycurl(patches: Patches, pycurl: ModuleType) -> None:
+    from miscast.runtime.uploads import curl
+
+    curl.guard(patches, pycurl)
