@@ -53,6 +53,13 @@ FORMS = {
     "no-break spaces": TRACEBACK.replace(" ", "\xa0"),
     "html": TRACEBACK.replace('"', "&quot;").replace("'", "&#39;"),
     "colour": TRACEBACK.replace("RuntimeError", "\x1b[1;31mRuntimeError\x1b[0m").replace("19", "\x1b[35m19\x1b[0m"),
+    "tput": PROGRESS * 50 + TRACEBACK.replace("RuntimeError", "\x1b[31mRuntimeError\x1b(B\x1b[m"),
+    "tput under screen": "\x1b[1mx\x1b[m\x0f\n" * 50 + TRACEBACK.replace("RuntimeError", "RuntimeError\x1b[m\x0f"),
+    "tput spelled out": PROGRESS * 50 + TRACEBACK.replace("RuntimeError", "^[[31mRuntimeError^[(B^[[m"),
+    "links": TRACEBACK.replace("/project/model.py", "\x1b]8;;file:///a\x1b\\/project/model.py\x1b]8;;\x1b\\"),
+    "utf-16 appended": PROGRESS.encode() * 2000 + TRACEBACK.encode("utf-16"),
+    "utf-16 cut short": (TRACEBACK + PROGRESS).encode("utf-16")[:-1],
+    "a stray byte": "\u2588\u258f\r".encode() * 50 + b"\xe2\x96\n" + TRACEBACK.encode(),
     "colour without escapes": TRACEBACK.replace("RuntimeError", "[0;31mRuntimeError[0m"),
     "torchrun": prefixed("[rank3]: "),
     "srun": prefixed(" 3: "),
@@ -78,6 +85,16 @@ FORMS = {
 def test_forms_of_one_traceback(form):
     (error,) = read(FORMS[form]).mismatches
     assert summary(error) == ("device", "cpu", "cuda", "index", "/project/model.py", 19)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "noise", ["", "\x1b[31m\x1b(B\x1b[mx\n" * 300, "\u20ac" * 30000 + "\n"], ids=["no", "colour", "wide"]
+)
+def test_accents_survive(encoding, noise):
+    for shift in range(3):  # the first block may end inside a character
+        (error,) = read((" " * shift + noise + TRACEBACK.replace("project", "jos\xe9")).encode(encoding)).mismatches
+        assert error.frames[0].file == "/jos\xe9/model.py"
 
 
 def test_a_traceback_may_straddle_two_blocks():
@@ -197,7 +214,7 @@ def test_the_command_quotes_the_traceback_and_not_a_local_file(bare_miscast, wri
 
 def test_another_error_is_not_a_mismatch(bare_miscast, tmp_path):
     outcome = bare_miscast("explain", "--report", "r.json", "-", stdin="KeyError: 'labels'")
-    assert (outcome.status, outcome.stdout) == (0, "not a mismatch: KeyError: 'labels'\n")
+    assert (outcome.status, outcome.stdout) == (0, "not a mismatch: KeyError: '...'\n")
     assert json.loads((tmp_path / "r.json").read_text())["findings"] == []
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import zlib
-from io import BufferedReader, FileIO
+from io import BufferedReader, BytesIO, FileIO
 
 from miscast.cli import statuses
 from miscast.cli.options import ReadOptions
@@ -24,8 +24,8 @@ _STANDARD_INPUT = "-"
 
 def explain(options: ReadOptions, outputs: Outputs) -> int:
     (subject,) = options.inputs
-    if subject in pages.names():
-        return _show_page(subject, options, outputs)
+    if (rule := subject.replace(" ", "-")) in pages.names():
+        return _show_page(rule, options, outputs)
     if re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)+", subject) and not os.path.lexists(subject):
         hint = nearest(subject, pages.names()) or f" (the rules are {', '.join(pages.names())})"
         raise UsageError(f"cannot read {subject!r}: no such file or rule{hint}")
@@ -38,14 +38,26 @@ def _show_page(rule: str, options: ReadOptions, outputs: Outputs) -> int:
     return 0 if outputs.publish(Report(), lines=page_format.render(pages.page(rule))) else statuses.USAGE
 
 
-def _explain_log(path: str, outputs: Outputs) -> int:
-    if path == _STANDARD_INPUT and sys.stdin is not None and sys.stdin.isatty():
+def _explain_log(subject: str, outputs: Outputs) -> int:
+    if subject == _STANDARD_INPUT and sys.stdin is not None and sys.stdin.isatty():
         keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
         outputs.say(f"paste the error, then press {keys} on an empty line")
-    log = _read(path)
+    log = _pasted(subject) or _read(subject)
     findings = tuple(filter(None, map(infer, log.mismatches)))
     written = outputs.publish(Report(findings), lines=log_format.render(log, findings, outputs.start))
     return 0 if written else statuses.USAGE
+
+
+def _pasted(subject: str) -> Log | None:
+    """The argument as an error's own text, unless it may be the name of a file, even a missing one."""
+    if len(subject.split()) < 2 or os.path.lexists(subject):
+        return None
+    try:
+        log = read_log(BytesIO(os.fsencode(subject)))
+    except NotText:
+        return None
+    is_error = log.mismatches or any(error.exception for error in log.others) or "\n" in subject
+    return log if is_error or not re.search(r"[/\\]|\.\w{1,5}$", subject) else None
 
 
 def _read(path: str) -> Log:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from io import BufferedIOBase
 
 from miscast.messages import lines
+from miscast.messages.frameworks import framework_of
 from miscast.messages.text import NotText, blocks_of_lines, plain_text
 from miscast.messages.tracebacks import Tracebacks, read_parts
 from miscast.model.readings import Log, LoggedError
@@ -24,7 +25,7 @@ def read_log(stream: BufferedIOBase) -> Log:
     reader = _Reader()
     is_empty, previous, was_read = True, "", True
     for block in blocks_of_lines(stream):
-        is_empty = is_empty and not block.strip("\ufeff \t\r\n\0")
+        is_empty = is_empty and not block.strip("\ufeff \t\r\n")
         # Most of a long log is progress lines. Only the neighbours of a block that names an exception are parsed.
         if lines.has_exception_word(block) or 'File "' in block:
             reader.feed(block if was_read else previous[-4096:] + block)
@@ -51,7 +52,7 @@ class _Reader:
         self._bare: list[tuple[str, int]] | None = []  # the lines of a short paste that are no part of a traceback
 
     def feed(self, block: str) -> None:
-        for raw in plain_text(block).replace("\0", "").splitlines():
+        for raw in plain_text(block).splitlines():
             if lines.may_start_traceback(raw):
                 self._patience = _MAX_QUIET_LINES
             elif self._bare is None and not (self._busy and self._patience > 0):
@@ -75,7 +76,7 @@ class _Reader:
             joined = [read_parts(texts[start:], widths[start:]) for start in range(len(texts))]
             text, reading = next((pair for pair in joined if pair[1]), joined[0])
             if reading or len(texts) <= 3:
-                self._errors.add(LoggedError("", text, reading, frames), False)
+                self._errors.add(LoggedError("", text, reading, frames, framework=framework_of(text, None)), False)
         return self._errors.log()
 
     def _feed_line(self, text: str) -> None:

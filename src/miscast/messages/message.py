@@ -62,6 +62,7 @@ _FAMILY = re.compile(
     r"(?P<floating_point>floating|real- or complex|inexact)|(?P<integer>\binteg(?:er|ral)\b)|(?P<complex>\bcomplex\b)",
     re.IGNORECASE,
 )
+_REFUSES_WHAT_FOLLOWS = re.compile(r"(?:not (?:supported|implemented) for|does not support) $")
 _FAMILY_DEMAND = re.compile(
     r"(?:floating|integer|integral|boolean|complex)[\w -]{0,24}?(?:dtypes?|\btypes?|tensors?|inputs?)\b(?! of a single)"
     r"|tensors? (?:of|with) (?:floating|integer)|input.{0,30}floating",
@@ -139,7 +140,7 @@ def _one_side(text: str, mentions: Mentions) -> Reading | None:
     if is_refused or _FAMILY_DEMAND.search(text):
         reading = _reading("dtype", text, dtypes)
         family = _FAMILY.search(text) if _FAMILY_DEMAND.search(text) else None
-        if family and family.lastgroup:
+        if family and family.lastgroup and not _REFUSES_WHAT_FOLLOWS.search(text, 0, family.start()):
             wanted = None if reading.wanted == "bool" else reading.wanted
             reading = replace(reading, wanted=wanted, allowed=(family.lastgroup.replace("_", " "),))
         return reading if reading.allowed == ("integer",) else replace(reading, fault="unsupported-dtype")

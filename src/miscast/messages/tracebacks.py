@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from miscast.messages import lines
+from miscast.messages.frameworks import framework_of, package_of
 from miscast.messages.message import read_message
 from miscast.model.readings import Frame, LoggedError, Reading
 
@@ -42,6 +43,7 @@ class Tracebacks:
         self._frames: deque[Frame] = deque(maxlen=_MAX_FRAMES)
         self._last_frames: tuple[Frame, ...] = ()
         self._frame: Frame | None = None  # the one whose source lines are going by
+        self._package: str | None = None  # the innermost framework in the traceback
         self._message: _Message | None = None
         self._is_chained = False
         self._is_after_heading = False
@@ -87,6 +89,7 @@ class Tracebacks:
         if not (self._message and self._message.is_report):
             self._end_message()
             self._frames.clear()
+            self._package = None
         self._is_after_heading = True
         return True
 
@@ -94,6 +97,9 @@ class Tracebacks:
         if self._message and (is_alone or not self._message.is_report):
             self._end_message()
         self._frames.extend(filter(lines.is_users, frames))
+        for frame in frames:
+            if not lines.is_users(frame):
+                self._package = package_of(frame.file) or self._package
         self._frame = frames[-1]
 
     def _take_source(self, text: str) -> bool:
@@ -138,8 +144,10 @@ class Tracebacks:
         if reading is None and is_superseded and message.is_report:
             return  # only the heading of the exception that follows, which keeps the frames
         frames = self.frames or (self._last_frames if self._is_chained else ())
-        self._emit(LoggedError(message.exception, text, reading, frames, self._ranks), self._is_chained)
-        self._last_frames, self._is_chained = frames, False
+        framework = framework_of(f"{message.exception}: {text}", self._package) if reading else None
+        error = LoggedError(message.exception, text, reading, frames, self._ranks, framework=framework)
+        self._emit(error, self._is_chained)
+        self._last_frames, self._is_chained, self._package = frames, False, None
         self._frames.clear()
 
 

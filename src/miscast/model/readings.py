@@ -57,6 +57,7 @@ class LoggedError:
     frames: tuple[Frame, ...] = ()  # the user's, innermost first
     ranks: tuple[int, ...] = ()
     count: int = 1
+    framework: str | None = None  # `torch`, `tensorflow`, `jax`, `numpy`, or `keras` on an unknown backend
 
 
 @dataclass(frozen=True)

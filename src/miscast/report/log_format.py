@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from miscast.messages.redaction import redacted
 from miscast.model.findings import Finding
 from miscast.model.readings import Frame, Log, LoggedError
 from miscast.report.styled import Line
@@ -33,5 +34,6 @@ def _quoted(frame: Frame) -> list[Line]:
 
 
 def _shortened(error: LoggedError) -> str:
-    text = f"{error.exception}: {error.text}" if error.exception else error.text
+    text = redacted(error.text, " ".join(frame.source for frame in error.frames))
+    text = f"{error.exception}: {text}" if error.exception else text
     return text if len(text) <= MAX_MESSAGE else text[:MAX_MESSAGE] + "..."

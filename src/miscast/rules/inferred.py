@@ -1,15 +1,27 @@
 """Turns the reading of a pasted error into a finding. With no tensors to look at, the culprit is only probable."""
 
+import re
+import sys
+from dataclasses import replace
+
+from miscast.messages.redaction import redacted
 from miscast.model.dtypes import HALF, is_complex, is_float, is_integer
 from miscast.model.findings import Finding, Note
 from miscast.model.places import Span
-from miscast.model.readings import LoggedError, Reading
+from miscast.model.readings import Frame, LoggedError, Reading
+from miscast.rules.conversions import cast_like, cast_to, move
 from miscast.rules.set_accounts import SET_ACCOUNTS, Account
+from miscast.rules.shown_lines import why_not_the_cause
 
 CAVEAT = "inferred from the message alone; `miscast run` on the program names the tensor and the line that made it"
 
 _WEIGHTS = frozenset({"weight", "bias", "parameter", "parameters", "buffers", "destination"})
 _INDICES = frozenset({"index", "indices", "indexer", "target", "label", "labels"})
+_ROLES = _WEIGHTS | _INDICES | {"generator", "input", "lengths", "mask"}
+_STILL_TEXT = (
+    "the culprit is probably labels or features that are still text",
+    'parse them as numbers, as with `.astype("float32")` or `tf.strings.to_number(x)`, or map them to integer ids',
+)
 
 
 def infer(error: LoggedError) -> Finding | None:
@@ -18,8 +30,10 @@ def infer(error: LoggedError) -> Finding | None:
         return None
     if reading.fault == "mismatch" and _blames_the_wrong_side(reading, error.text):
         reading = _swapped(reading)
-    account = _account(reading)
-    stack = tuple(Span(frame.file, frame.line, 1, frame.line, 1, frame.function) for frame in error.frames)
+    message = redacted(error.text, " ".join(frame.source for frame in error.frames))
+    reading = _without_data(reading, message)
+    account = _account(reading, error.framework)
+    stack = tuple(map(_span, error.frames))
     return Finding(
         rule=account.rule,
         kind=reading.kind,
@@ -29,12 +43,41 @@ def infer(error: LoggedError) -> Finding | None:
         got=reading.got,
         wanted=reading.wanted,
         count=error.count,
-        notes=(Note(account.culprit), Note(CAVEAT)),
+        notes=(*_on_the_shown_line(error, reading), Note(account.culprit), Note(CAVEAT)),
         advice=account.advice,
         stack=stack,
-        framework_message=f"{error.exception}: {error.text}" if error.exception else error.text,
+        framework_message=f"{error.exception}: {message}" if error.exception else message,
         ranks=error.ranks,
     )
+
+
+def _span(frame: Frame) -> Span:
+    """Reports treat a span's file as a path, and this machine's locale may be unable to spell another machine's."""
+    encoding = sys.getfilesystemencoding()
+    file = frame.file.encode(encoding, "backslashreplace").decode(encoding)
+    return Span(file, frame.line, 1, frame.line, 1, frame.function)
+
+
+def _without_data(reading: Reading, message: str) -> Reading:
+    """What was read as a name or a shape may be a value, unless the redacted message still has it."""
+    got_name, wanted_name = (
+        name if name and (name in _ROLES or name.lower() in message.lower()) else None
+        for name in (reading.got_name, reading.wanted_name)
+    )
+    if reading.kind == "shape" and not all(
+        size in message for size in re.findall(r"\d+", f"{reading.got} {reading.wanted}")
+    ):
+        return Reading("shape")
+    return replace(reading, got_name=got_name, wanted_name=wanted_name)
+
+
+def _on_the_shown_line(error: LoggedError, reading: Reading) -> list[Note]:
+    if not error.frames:
+        return []
+    frame = error.frames[0]
+    may_be_deferred = reading.fault not in ("gpu-to-numpy", "not-a-tensor", "saved-on-gpu")
+    reason = why_not_the_cause(frame.source, may_be_deferred=may_be_deferred)
+    return [Note(f"line {frame.line}, which the traceback shows, is not the cause: {reason}")] if reason else []
 
 
 def _blames_the_wrong_side(reading: Reading, text: str) -> bool:
@@ -58,12 +101,14 @@ def _swapped(reading: Reading) -> Reading:
     return Reading(reading.kind, reading.wanted, reading.got, reading.fault, reading.wanted_name, reading.got_name)
 
 
-def _account(reading: Reading) -> Account:
+def _account(reading: Reading, framework: str | None) -> Account:
     if account := SET_ACCOUNTS.get(reading.fault):
         return account._replace(headline=account.headline.format(got=reading.got, wanted=reading.wanted or "its dtype"))
     if reading.fault == "unsupported-dtype":
-        return _unsupported(reading)
-    return {"device": _device, "dtype": _dtype, "spec": _spec, "shape": _shape}[reading.kind](reading)
+        return _unsupported(reading, framework)
+    if reading.kind == "shape":
+        return _shape(reading)
+    return {"device": _device, "dtype": _dtype, "spec": _spec}[reading.kind](reading, framework)
 
 
 def _named(name: str | None, otherwise: str) -> str:
@@ -74,7 +119,7 @@ def _place(device: str) -> str:
     return "the CPU" if device == "cpu" else device
 
 
-def _device(reading: Reading) -> Account:
+def _device(reading: Reading, framework: str | None) -> Account:
     got, wanted, name = reading.got, reading.wanted, reading.got_name
     subject = _named(name, "a tensor")
     if got and wanted:
@@ -94,11 +139,11 @@ def _device(reading: Reading) -> Account:
         culprit, advice = "the lengths were probably moved with the rest of the batch", "pass `lengths.cpu()`"
     elif got is None and wanted == "cpu":
         culprit = "the culprit is probably a tensor that was left on the CPU and is indexed with GPU indices"
-        advice = "move the indexed tensor to the device, or pass `indices.cpu()`"
+        advice = "move the indexed tensor with `x = x.to(device)`, or pass `indices.cpu()`"
     elif name in _WEIGHTS:
         culprit = "the culprit is probably the model, a layer that it does not register, or a loss's class weights"
         advice = "call `.to(device)` after the model is complete, and keep layers in `nn.ModuleList` or `nn.ModuleDict`"
-    elif got == "cpu":
+    elif got == "cpu" and framework not in ("tensorflow", "jax"):
         culprit = "the culprit is probably the side on the CPU: a batch that was not moved, or a tensor made on the way"
         advice = (
             "write `x = x.to(device)`, keeping the result; give new tensors `device=x.device`; "
@@ -106,7 +151,7 @@ def _device(reading: Reading) -> Account:
         )
     else:
         culprit = "the message does not show which side is out of place"
-        advice = "print the device of each operand, and move the odd one to the other's (`.to`, `jax.device_put`)"
+        advice = f"print the device of each operand, and move the odd one with {move(framework)}"
     return Account("generator-device" if name == "generator" else "device-mismatch", headline, culprit, advice)
 
 
@@ -114,7 +159,7 @@ def _accepted(reading: Reading) -> str | None:
     return " or ".join(reading.allowed) if 0 < len(reading.allowed) <= 3 else reading.wanted
 
 
-def _dtype(reading: Reading) -> Account:
+def _dtype(reading: Reading, framework: str | None) -> Account:
     got, wanted, subject = reading.got, _accepted(reading), _named(reading.got_name, "a tensor")
     if got and wanted and reading.wanted_name:
         headline = f"{subject} is {got}, but {_named(reading.wanted_name, '')} is {wanted}"
@@ -122,71 +167,92 @@ def _dtype(reading: Reading) -> Account:
         headline = f"{subject} is {got} where {wanted} is needed" if got else f"{subject} must be {wanted}, and is not"
     else:
         headline = f"{subject} is {got}, which does not fit here" if got else "the operands have different dtypes"
-    return Account("dtype-mismatch", headline, *_dtype_cause(reading))
+    return Account("dtype-mismatch", headline, *_dtype_cause(reading, framework))
 
 
-def _dtype_cause(reading: Reading) -> tuple[str, str]:
+def _dtype_cause(reading: Reading, framework: str | None) -> tuple[str, str]:
     got, wanted = reading.got or "", reading.wanted or ""
     if wanted == "bool":
-        return "the culprit is probably a mask or condition that holds numbers", "make it boolean, as with `mask != 0`"
+        return (
+            "the culprit is probably a mask or condition that holds numbers",
+            f"make it boolean with {cast_to('bool', framework)}",
+        )
+    if got == "string":
+        return _STILL_TEXT
     if is_integer(wanted) or reading.allowed == ("integer",):
         return (
             "the culprit is probably labels or indices that were stored, cast or divided into another dtype",
-            f"make them {wanted or 'integers'} where they are created, and divide indices with `//`",
+            f"convert them where they are created, with {cast_to(wanted or 'integer', framework)}"
+            + ("" if is_integer(got) else ", and divide indices with `//`"),
         )
     if got == "float64":
+        wanted = wanted or "float32"
         return (
             "the culprit is probably the float64 side, since NumPy and pandas make float64 by default",
-            f'cast the data where it leaves NumPy, as with `.astype("{wanted if wanted == "float16" else "float32"}")`',
+            f"convert it with {cast_to(wanted, framework)}, or where it leaves NumPy with "
+            f'`.astype("{wanted if wanted == "float16" else "float32"}")`',
         )
     if {got, wanted} & HALF and is_float(got) and is_float(wanted):
         return (
             "part of the program was cast to half precision and part was not; the message does not show which is meant",
-            "cast the inputs to the model's dtype, or keep the model in float32 and use automatic mixed precision",
+            f"cast the inputs to the model's dtype with {cast_like('weight', framework)}, "
+            "or keep the model in float32 and use automatic mixed precision",
         )
-    if is_integer(got) and is_float(wanted):
-        source = (
-            "an image, which may also need scaling by 1/255" if got == "uint8" else "integer data, or `0` for `0.0`"
-        )
-        return f"the culprit is probably the {got} side: {source}", f"make it {wanted} where it is created"
-    if got and wanted:
-        return f"the culprit is probably the {got} side", f"cast it to {wanted} where it is created"
+    if wanted:
+        culprit = f"the culprit is probably the {got} side" if got else "the message does not name the operand's dtype"
+        if is_integer(got) and is_float(wanted):
+            is_image = got == "uint8"
+            culprit += (
+                ": an image, which may also need scaling by 1/255" if is_image else ": integer data, or `0` for `0.0`"
+            )
+        return culprit, f"convert it where it is created, with {cast_to(wanted, framework)}"
     return (
         "the message does not name both dtypes",
-        "print the dtype of each operand, and cast the odd one at its source",
+        f"print the dtype of each operand, and convert the odd one at its source with {cast_like('other', framework)}",
     )
 
 
-def _unsupported(reading: Reading) -> Account:
+def _unsupported(reading: Reading, framework: str | None) -> Account:
     got, accepted = reading.got or "", _accepted(reading)
     headline = f"the operation does not support {got or 'this dtype'}" + (f"; it takes {accepted}" if accepted else "")
     if got in HALF or got.startswith("float8"):
         culprit = "some operations and devices, and NumPy for bfloat16, lack reduced precision"
-        advice = "cast to float32 for this operation"
+        advice = f"convert it for this operation with {cast_to('float32', framework)}"
     elif got == "bool":
         culprit = "the culprit is probably the result of a comparison, used as a number"
-        advice = "cast it to float32 for arithmetic, or use `~`, `&`, `|` and `^` for logic"
+        advice = (
+            f"convert it for arithmetic with {cast_to('float32', framework)}, or use `~`, `&`, `|` and `^` for logic"
+        )
+    elif is_complex(got) and not accepted:
+        culprit = "the culprit is probably the result of a Fourier transform or an eigendecomposition"
+        advice = "take the magnitude with `abs(x)`, or the real part"
     elif got == "string":
-        culprit = "the culprit is probably labels or features that are still text"
-        advice = "parse them as numbers, or map them to integer ids"
+        culprit, advice = _STILL_TEXT
     elif is_integer(got):
         culprit = (
             "the culprit is probably integer data that needs to be floating point, or arguments in the wrong order"
         )
-        advice = f"cast it to {reading.wanted or 'float32'}; a loss takes predictions and labels in a fixed order"
+        advice = f"convert it with {cast_to(reading.wanted or 'float32', framework)}; "
+        advice += "a loss takes predictions and labels in a fixed order"
     else:
         culprit = f"the culprit is the {got} operand" if got else "the message does not name the operand's dtype"
-        advice = f"cast it to {accepted or 'a dtype that the operation takes; class labels and indices are int64'}"
+        if wanted := reading.wanted or next(iter(reading.allowed), None):
+            advice = f"convert it with {cast_to(wanted, framework)}"
+        else:
+            advice = "convert it to a dtype that the operation takes: "
+            advice += f"for class labels and indices, {cast_to('integer', framework)}"
     return Account("unsupported-dtype", headline, culprit, advice)
 
 
-def _spec(reading: Reading) -> Account:
+def _spec(reading: Reading, framework: str | None) -> Account:
     subject, got, wanted = _named(reading.got_name, "the data"), reading.got, reading.wanted
     headline = f"{subject} is {got or 'of another dtype'}, but is declared {wanted or 'otherwise'}"
     culprit = (
         "the culprit is probably the declaration (a `TensorSpec`, signature or feature spec), not the line that failed"
     )
     advice = f"declare {got or 'the real dtype'}, or cast the data before it reaches the declaration"
+    if wanted:
+        advice += f", with {cast_to(wanted, framework or 'tensorflow')}"
     if reading.got_name and reading.got_name.startswith("component"):
         culprit += "; components count from 0, with the keys of a dict in sorted order"
         advice += "; for a saved dataset, `miscast inspect FOLDER` prints the right `element_spec`"

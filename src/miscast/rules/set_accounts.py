@@ -101,6 +101,6 @@ SET_ACCOUNTS: dict[Fault, Account] = {
         "dtype-mismatch",
         "the gradient scaler needs float32 parameters, but some are float16",
         "the culprit is probably a model that was loaded in float16 or cast with `.half()`",
-        "keep the trained parameters in float32, and let autocast choose float16 for the operations",
+        "keep the trained parameters in float32 with `model.float()`, and let autocast choose float16 for operations",
     ),
 }

@@ -1,0 +1,51 @@
+"""The conversion to write, for advice that has no source to edit."""
+
+from miscast.model.methods import DTYPE_OF_METHOD
+
+_METHODS = {dtype: method for method, dtype in DTYPE_OF_METHOD.items()}
+_FAMILIES = {"integer": "int64", "floating point": "float32", "complex": "complex64"}
+
+
+def cast_to(dtype: str, framework: str | None) -> str:
+    """Code in backticks, for each framework when it is not known which one raised the error."""
+    if framework == "jax" and dtype == "integer":
+        dtype = "int32"  # it has no int64 by default
+    dtype = _FAMILIES.get(dtype, dtype)
+    if dtype == "float0":  # JAX's tangent of an integer, which nothing can be cast to
+        return cast_like("other", "jax")
+    if dtype == "string":
+        return "`tf.strings.as_string(x)`"
+    spellings = {
+        "torch": f"`x.{_METHODS[dtype]}()`" if dtype in _METHODS else f"`x.to(torch.{dtype})`",
+        "tensorflow": f"`tf.cast(x, tf.{dtype})`",
+        "jax": f"`x.astype(jnp.{dtype.replace('bool', 'bool_')})`",
+        "numpy": f'`x.astype("{dtype}")`',
+        "keras": f'`keras.ops.cast(x, "{dtype}")`',
+    }
+    return _chosen(spellings, framework)
+
+
+def cast_like(other: str, framework: str | None) -> str:
+    spellings = {
+        "torch": f"`x.to({other}.dtype)`",
+        "tensorflow": f"`tf.cast(x, {other}.dtype)`",
+        "jax": f"`x.astype({other}.dtype)`",
+        "numpy": f"`x.astype({other}.dtype)`",
+        "keras": f"`keras.ops.cast(x, {other}.dtype)`",
+    }
+    return _chosen(spellings, framework)
+
+
+def move(framework: str | None) -> str:
+    spellings = {
+        "torch": "`x = x.to(device)`",
+        "tensorflow": "`with tf.device(device): x = tf.identity(x)`",
+        "jax": "`x = jax.device_put(x, device)`",
+    }
+    return _chosen(spellings, framework)
+
+
+def _chosen(spellings: dict[str, str], framework: str | None) -> str:
+    if framework in spellings:
+        return spellings[framework]
+    return f"{spellings['torch']} in PyTorch, {spellings['tensorflow']} in TensorFlow or {spellings['jax']} in JAX"
