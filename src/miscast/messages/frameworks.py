@@ -5,7 +5,8 @@ import re
 _PACKAGE = re.compile(r"(?:^|[/\\])(torch|tensorflow|jax|keras)(?:_core|lib)?[/\\]")
 _WORDING = {
     "jax": re.compile(
-        r"\b(?:jax|jnp|lax)[._]|\bJAX\b|\bcarry (?:input|output)|\bIndexer\b|XlaRuntimeError|ShapedArray|\b[CG]puDevice\b|\bnp\.inexact"
+        r"\b(?:jax|jnp|lax)[._]|\bJAX\b|\bcarry (?:input|output)|\bIndexer\b|XlaRuntimeError"
+        r"|ShapedArray|\b[CG]puDevice\b|\bnp\.inexact"
     ),
     "numpy": re.compile(r"\bufunc '|ONNXRuntimeError"),
     "tensorflow": re.compile(
