@@ -60,5 +60,6 @@ def test_a_file_saved_during_the_run_is_refused(write):
 
 
 def test_an_installed_library_is_never_edited(write):
+    write("vendor/library-1.0.dist-info/RECORD", "library.py,,")
     with pytest.raises(EditError, match="installed"):
-        Patch().edited([edit(write("site-packages/library.py", "x = 1\n"))], NEVER)
+        Patch().edited([edit(write("vendor/library.py", "x = 1\n"))], NEVER)

@@ -54,6 +54,7 @@ def test_an_uncaught_error_is_explained_with_no_hooks(miscast, write):
 
 
 def test_a_librarys_own_check_for_integers_is_traced(miscast, write):
+    write("site-packages/losses-1.0.dist-info/RECORD", "losses.py,,")
     write(
         "site-packages/losses.py",
         """

@@ -155,6 +155,7 @@ def test_settings_reach_a_child_in_another_folder(scripted, write, tmp_path):
 )
 def test_the_settings_say_whose_code_it_is(scripted, write, folder, setting, blamed):
     write("pyproject.toml", f"[tool.miscast]\n{setting}")
+    write("env/site-packages/ours-1.0.dist-info/RECORD", "ours/__init__.py,,")
     write(f"{folder}/ours/__init__.py", "from faults import check\ndef step():\n    check('bad')")
     write("train.py", f"import sys\nsys.path.append({folder!r})\nimport ours\nours.step()")
     assert scripted("run", "train.py").findings[0]["location"]["file"] == blamed

@@ -5,12 +5,12 @@ import sys
 from types import FrameType
 
 from miscast.source.cells import COMPILED
+from miscast.source.distributions import installed_name
 from miscast.source.generated import GENERATED
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 _COMMANDS = os.path.join(os.path.realpath(sys.prefix), "Scripts" if os.name == "nt" else "bin", "")
-_INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _FRAMEWORKS = ("torch", "numpy")
 
 _entry_points: set[str] = set()
@@ -49,8 +49,7 @@ def claim(script: str) -> None:
 def assign(user_packages: tuple[str, ...], library_paths: tuple[str, ...]) -> None:
     """Count these installed packages as the user's, and what lies under these real paths as a library's."""
     if user_packages or library_paths or _user_packages or _library_paths:
-        folders = (os.path.join(os.sep, top, *name.split(".")) for top in _INSTALL_FOLDERS for name in user_packages)
-        _user_packages[:] = [folder + ending for folder in folders for ending in (os.sep, ".py")]
+        _user_packages[:] = [name.replace(".", "/") + ending for name in user_packages for ending in ("/", ".py")]
         _library_paths[:] = [os.path.join(path, "") for path in library_paths]
         IS_USER_FILE.clear()
 
@@ -79,7 +78,7 @@ def is_installed(path: str) -> bool:
     real = os.path.realpath(path)
     if real.startswith((_PACKAGE, _STANDARD_LIBRARY, _COMMANDS, *_framework_folders())):
         return True
-    return not _INSTALL_FOLDERS.isdisjoint((*real.split(os.sep), *path.split(os.sep)))
+    return installed_name(path) is not None
 
 
 def _pinned(filename: str) -> str:
@@ -96,7 +95,9 @@ def _is_users(path: str) -> bool:
         return False
     if path in _launchers or not os.path.isfile(path):
         return False
-    return not is_installed(path) or (any(package in path for package in _user_packages) and not is_miscast_file(path))
+    if _user_packages and (installed_name(path) or "").startswith(tuple(_user_packages)):
+        return not is_miscast_file(path)
+    return not is_installed(path)
 
 
 def _framework_folders() -> list[str]:
