@@ -65,17 +65,100 @@ def test_loading_onto_meta(virtual_cuda):
     assert torch.load(saved(torch.ones(1, device="cuda")), map_location="meta").device.type == "meta"
 
 
-@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine without a GPU")
-def test_a_file_is_what_hardware_would_save(adapted):
+class Remembering(nn.Linear):
+    def __init__(self, device):
+        super().__init__(2, 2, device=device)
+        self.host, self.device, self.noise = torch.device("cpu"), torch.device(device), torch.Generator(device)
+
+    def forward(self, values):
+        return super().forward(values.to(self.device)) + torch.rand(2, generator=self.noise, device=self.device)
+
+
+@pytest.mark.parametrize(("virtual", "device"), [("cuda", "cuda:1"), ("mps", "mps:0")])
+def test_a_whole_module_works_with_and_without_the_virtual_gpu(adapted, virtual, device):
+    with adapted(virtual=virtual, gpus=2):
+        model = Remembering(device)
+        content = saved(model).getvalue()
+        expected = model(torch.ones(2)).tolist()
+    assert b"miscast" not in content
+    plain = torch.load(io.BytesIO(content), weights_only=False)
+    assert (plain(torch.ones(2)).tolist(), str(plain.device)) == (expected, "cpu")
+    with adapted(virtual=virtual, gpus=2):
+        again = torch.load(io.BytesIO(content), weights_only=False)
+        places = [str(each) for each in (again.host, again.device, again.noise.device, again.weight.device)]
+        assert (again(torch.ones(2)).tolist(), places) == (expected, ["cpu", device, device, device])
+
+
+@pytest.mark.parametrize("options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}])
+def test_a_training_checkpoint_loads_with_and_without_the_virtual_gpu(adapted, options):
+    def places():
+        loaded = torch.load(io.BytesIO(content), weights_only="pickle_protocol" not in options)
+        moments = loaded["optimizer"]["state"][0]
+        tensors = (loaded["empty"], loaded["model"]["weight"], moments["exp_avg"], moments["step"], loaded["random"])
+        assert loaded["model"]["weight"].tolist() == weights
+        return [loaded["device"].type, *(tensor.device.type for tensor in tensors)]
+
     with adapted(virtual="cuda"):
-        layer = nn.Linear(2, 2).cuda()
-        content = saved([layer, torch.Generator(), torch.cuda.get_rng_state()]).getvalue()
-        pickled, weights = pickle.dumps(layer), layer.weight.tolist()
-    assert b"miscast" not in content + pickled
-    with pytest.raises(RuntimeError, match="Attempting to deserialize object on a CUDA device"):
-        torch.load(io.BytesIO(content), weights_only=False)
-    layer, generator, state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
-    assert (layer.weight.tolist(), type(generator), state.shape) == (weights, torch.Generator, (16,))
+        model = nn.Linear(2, 1).cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.ones(2, device="cuda")).backward()
+        optimizer.step()
+        state = {"empty": torch.ones(0).cuda(), "model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        state |= {"random": torch.cuda.get_rng_state(), "device": torch.device("cuda")}
+        content, weights = saved(state, **options).getvalue(), model.weight.tolist()
+    assert places() == ["cpu"] * 6
+    with adapted(virtual="cuda"):
+        assert places() == ["cuda"] * 4 + ["cpu"] * 2
+    for other in ("mps", "off"):
+        with adapted(virtual=other):
+            assert places() == ["cpu"] * 6
+
+
+def test_a_file_of_cpu_tensors_is_the_one_that_plain_python_writes(adapted):
+    value = {"weights": torch.ones(2), "device": torch.device("cpu")}
+    plain = [saved(value).getvalue(), pickle.dumps(value)]
+    with adapted(virtual="cuda"):
+        assert [saved(value).getvalue(), pickle.dumps(value)] == plain
+
+
+def test_pickles_load_with_and_without_the_virtual_gpu(adapted):
+    with adapted(virtual="cuda"):
+        pickled = pickle.dumps([torch.arange(2).cuda(), torch.cuda.default_generators[0]])
+    values, generator = pickle.loads(pickled)
+    assert (values.tolist(), values.device.type, generator.device.type) == ([0, 1], "cpu", "cpu")
+    with adapted(virtual="cuda"):
+        assert [str(each.device) for each in pickle.loads(pickled)] == ["cuda:0", "cuda:0"]
+
+
+def test_files_of_the_old_format_can_follow_each_other(virtual_cuda):
+    file = io.BytesIO()
+    for device in ("cuda:1", "cpu", "cuda:0"):
+        torch.save(torch.ones(1, device=device), file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    assert [str(torch.load(file).device) for _ in range(3)] == ["cuda:1", "cpu", "cuda:0"]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_loads_under_plain_python(adapted, tmp_path):
+    from torch.distributed import checkpoint
+
+    with adapted(virtual="cuda"):
+        checkpoint.save({"w": torch.arange(2.0).cuda(), "held": {1: torch.ones(1).cuda()}}, checkpoint_id=tmp_path)
+    state = {"w": torch.zeros(2), "held": {1: torch.zeros(1)}}
+    checkpoint.load(state, checkpoint_id=tmp_path)
+    assert (state["w"].tolist(), state["held"][1].tolist()) == ([0, 1], [1])
+
+
+def test_files_from_hardware_name_their_device(adapted, tmp_path):
+    torch.save(torch.ones(1), tmp_path / "plain.pt")
+    torch.jit.script(nn.Linear(2, 2)).save(tmp_path / "script.pt")
+    for name in ("plain", "script"):
+        with zipfile.ZipFile(tmp_path / f"{name}.pt") as cpu, zipfile.ZipFile(tmp_path / f"{name}.mps", "w") as gpu:
+            for entry in cpu.namelist():
+                gpu.writestr(entry, cpu.read(entry).replace(b"cpu", b"mps" if entry.endswith("data.pkl") else b"cpu"))
+    with adapted(virtual="mps"):
+        assert torch.load(tmp_path / "plain.mps").is_mps
+        assert torch.jit.load(tmp_path / "script.mps").bias.is_mps
 
 
 def test_mps_files_name_mps(virtual_mps):
@@ -120,10 +203,24 @@ class Labelled(nn.Linear):
 def test_torchscript_files_keep_their_device(virtual_cuda, tmp_path):
     module = Labelled().to("cuda:1")
     torch.jit.script(module).save(tmp_path / "model.pt")
-    assert b"cuda:1" in zipfile.ZipFile(tmp_path / "model.pt").read("model/data.pkl")
     loaded = torch.jit.load(tmp_path / "model.pt")
     assert (str(loaded.weight.device), loaded.label, loaded.bias.tolist()) == ("cuda:1", "cpu", module.bias.tolist())
     assert_loaded_at(torch.jit.load(tmp_path / "model.pt", map_location="cpu").weight, this_line(), "cpu")
+
+
+def test_torchscript_on_several_devices_loads_with_and_without_the_virtual_gpu(adapted, tmp_path):
+    def places():
+        extra = {"notes": ""}
+        loaded = torch.jit.load(tmp_path / "model.pt", _extra_files=extra)
+        assert extra == {"notes": b"kept"}
+        return [str(parameter.device) for parameter in loaded.parameters()]
+
+    with adapted(virtual="cuda", gpus=2):
+        model = nn.Sequential(*(nn.Linear(2, 2, bias=False, device=device) for device in ("cuda:1", "cpu", "cuda:0")))
+        torch.jit.save(torch.jit.script(model), tmp_path / "model.pt", _extra_files={"notes": "kept"})
+    assert places() == ["cpu"] * 3
+    with adapted(virtual="cuda", gpus=2):
+        assert places() == ["cuda:1", "cpu", "cuda:0"]
 
 
 def test_a_traced_module_goes_through_a_buffer(virtual_cuda):

@@ -17,6 +17,7 @@ from miscast.frameworks.pytorch.virtual import devices
 _Real = torch._C.Generator
 _SEED_AND_OFFSET = struct.Struct("<QQ")  # all the state that a CUDA generator has
 _MAX_MOMENTS = 1024
+_CLAIM = "virtual_device"
 
 _moments: dict[int, Tensor] = {}
 """States of the CPU's stream, by the offset that stands for each in a device's state."""
@@ -46,7 +47,17 @@ class Generator(_Real, metaclass=_AnyGenerator):
         pass
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return torch.Generator, (self.device,), (self.initial_seed(), None, self.get_state())
+        """A CPU generator to plain Python, which passes over the attribute that names the virtual device."""
+        if not self._claimed:
+            return torch.Generator, (self.device,), (self.initial_seed(), None, self.get_state())
+        state = _Real.get_state(self)
+        vars(state)[_CLAIM] = str(self._claimed)
+        return torch.Generator, ("cpu",), (self.initial_seed(), None, state)
+
+    def __setstate__(self, saved: tuple[int, int | None, Tensor]) -> None:
+        super().__setstate__(saved)
+        if devices.is_virtual(claim := getattr(saved[2], _CLAIM, None)):
+            self._claimed = devices.parse(claim)
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]

@@ -1,11 +1,9 @@
-"""TorchScript archives. C++ reads and writes them, so the device is taken from, and put into, the archive's pickle."""
+"""TorchScript archives. C++ writes them for the CPU, and an extra file in the archive lists the virtual devices."""
 
 import io
 import os
-import struct
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,18 +13,8 @@ from miscast.frameworks.patches import Patches
 from miscast.frameworks.pytorch import machine, tags
 from miscast.frameworks.pytorch.calls import Function, tensors_in
 from miscast.frameworks.pytorch.virtual import devices
+from miscast.frameworks.pytorch.virtual.checkpoints import RECORD, Placement
 from miscast.model.origins import How
-
-_STATE = "data.pkl"
-
-
-class _Text(NamedTuple):
-    """The bytes of a pickle that push a string."""
-
-    start: int
-    end: int
-    value: str
-    is_location: bool = False
 
 
 def install(patches: Patches) -> None:
@@ -39,102 +27,68 @@ def install(patches: Patches) -> None:
 
 
 def _load(original: Function, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
-    device = None
+    device, placement = None, Placement()
     if machine.virtual:
         map_location = torch.jit._serialization.validate_map_location(map_location)  # type: ignore[no-untyped-call]
         if not isinstance(f, str | os.PathLike):
             f = io.BytesIO(f.read())
-        places = {devices.resolve(place) for place in ([map_location] if map_location else _saved_locations(f))}
+        places = {devices.resolve(place) for place in ([map_location] if map_location else _read_places(f, placement))}
         if any(map(devices.is_virtual, places)):
             map_location = "cpu"
         device = places.pop() if len(places) == 1 else None
     module = original(f, map_location, *args, **kwargs)
     if machine.virtual and device is None and map_location:
         active.host.unchecked("a TorchScript file that spans several devices is not supported on the virtual GPU")
-    for tensor in _state_of(module):
-        tags.record(tensor, How.LOADED, "load", device if machine.virtual else tags.device_of(tensor))
+    for name, tensor in _state_of(module):
+        place = devices.resolve(placement.tensors[name]) if name in placement.tensors else device
+        tags.record(tensor, How.LOADED, "load", place if machine.virtual else tags.device_of(tensor))
     return module
 
 
 def _save(original: Function, module: Any, f: Any, **kwargs: Any) -> None:
-    original(module, f, **kwargs)
-    if device := _only_virtual_device(module):
-        with open(f, "r+b") as file:
-            archive = _relocated(file.read(), device)
-            file.seek(0)
-            file.write(archive)
-            file.truncate()
+    original(module, f, **_with_placement(module, **kwargs))
 
 
-def _save_to_buffer(original: Function, module: Any, *args: Any, **kwargs: Any) -> Any:
-    archive, device = original(module, *args, **kwargs), _only_virtual_device(module)
-    return _relocated(archive, device) if device else archive
+def _save_to_buffer(original: Function, module: Any, _extra_files: Any = None, **kwargs: Any) -> Any:
+    return original(module, **_with_placement(module, _extra_files, **kwargs))
 
 
-def _state_of(module: Any) -> list[Tensor]:
+def _with_placement(module: Any, _extra_files: Any = None, **kwargs: Any) -> dict[str, Any]:
+    places = ((name, tags.device_of(tensor)) for name, tensor in _state_of(module))
+    placement = Placement({name: device for name, device in places if device and devices.is_virtual(device)})
+    return {**kwargs, "_extra_files": {**(_extra_files or {}), **({RECORD: placement.text()} if placement else {})}}
+
+
+def _state_of(module: Any) -> Iterator[tuple[str, Tensor]]:
     """Parameters, buffers and plain tensor attributes, of the module and of all within it."""
-    attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]  # type: ignore[attr-defined]
-    return tensors_in([value for _, value in attributes])
+    for name, value in torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]:  # type: ignore[attr-defined]
+        for position, tensor in enumerate(tensors_in([value])):
+            yield f"{name}[{position}]", tensor
 
 
-def _only_virtual_device(module: Any) -> str | None:
-    places = set(map(tags.device_of, _state_of(module))) - {None}
-    if not any(map(devices.is_virtual, places)):
-        return None
-    if len(places) > 1:
-        active.host.unchecked("saving TorchScript that spans several devices is not supported on the virtual GPU")
-        return None
-    return places.pop()
-
-
-def _saved_locations(file: Any) -> set[str]:
+def _read_places(file: Any, placement: Placement) -> set[str]:
+    """Fill in the placement. Returns the devices that the archive names for PyTorch, as one from hardware does."""
     try:
         reader = torch._C.PyTorchFileReader(io.BytesIO(file.getvalue()) if isinstance(file, io.BytesIO) else str(file))
-        return {text.value for text in _texts(reader.get_record(_STATE)) if text.is_location}
+        if f"extra/{RECORD}" in reader.get_all_records():
+            placement.read(reader.get_record(f"extra/{RECORD}"))
+        return set(_locations(reader.get_record("data.pkl")))
     except (RuntimeError, ValueError):
         return set()  # PyTorch's own loader says what is wrong with the file
 
 
-def _relocated(archive: bytes, device: str) -> bytes:
-    import zipfile
-
-    result = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(archive)) as source, zipfile.ZipFile(result, "w") as target:
-        for entry in source.infolist():
-            content = source.read(entry)
-            is_state = entry.filename.partition("/")[2] == _STATE
-            target.writestr(entry, _with_location(content, device) if is_state else content)
-    return result.getvalue()
-
-
-def _with_location(pickled: bytes, device: str) -> bytes:
-    """Every "cpu" is spelled out anew, because a location may share its memo entry with an attribute."""
-    pieces, position = [], 0
-    for text in _texts(pickled):
-        if text.value == "cpu":
-            value = (device if text.is_location else text.value).encode()
-            pieces += [pickled[position : text.start], b"X", struct.pack("<I", len(value)), value]
-            position = text.end
-    return b"".join([*pieces, pickled[position:]])
-
-
-def _texts(pickled: bytes) -> Iterator[_Text]:
-    """The strings of a pickle. A storage is `("storage", type, key, location, size)`, followed by BINPERSID."""
+def _locations(pickled: bytes) -> Iterator[str]:
+    """A storage is `("storage", type, key, location, size)` and BINPERSID, so its location is the latest string."""
     import pickletools
 
-    memo: dict[Any, str] = {}
-    latest: _Text | None = None
-    for (operation, argument, start), (_, _, end) in pairwise(pickletools.genops(pickled)):
-        value = argument if operation.name == "BINUNICODE" else None
-        if operation.name.endswith("BINGET"):
-            value = memo.get(argument)
-        elif operation.name.endswith("BINPUT") and latest and latest.end == start:
-            memo[argument] = latest.value
+    memo: dict[Any, str | None] = {}
+    latest = pushed = None
+    for operation, argument, _ in pickletools.genops(pickled):
+        if operation.name.endswith("BINPUT"):
+            memo[argument] = pushed
         elif operation.name == "BINPERSID" and latest:
-            latest = latest._replace(is_location=True)
-        if value is not None:
-            if latest:
-                yield latest
-            latest = _Text(start or 0, end or 0, value)
-    if latest:
-        yield latest
+            yield latest
+        pushed = argument if operation.name == "BINUNICODE" else None
+        if operation.name.endswith("BINGET"):
+            pushed = memo.get(argument)
+        latest = pushed or latest

@@ -1,4 +1,4 @@
-"""`torch.save`, `torch.load` and pickle: a file names the virtual device, and a loaded tensor knows its line."""
+"""`torch.save`, `torch.load` and pickle: a file keeps the virtual device, and a loaded tensor knows its line."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from miscast.frameworks.lineage import link
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.pytorch import machine, tags
 from miscast.frameworks.pytorch.calls import Function
-from miscast.frameworks.pytorch.virtual import dtypes, safetensors_files, script_files, storages
+from miscast.frameworks.pytorch.virtual import checkpoints, dtypes, safetensors_files, script_files, storages
 from miscast.model.origins import How
 from miscast.source.sites import here_with_callers
 
@@ -21,16 +21,9 @@ def install(patches: Patches) -> None:
     # The functions that rebuild a tensor are named in files, so they stay as they are. Each ends by calling this one.
     patches.wrap(torch._utils, "_restore_device_fake_mode", _note_dtype)
     if machine.virtual:
-        patches.wrap(torch.serialization, "location_tag", _location_tag)
+        checkpoints.install(patches)
     script_files.install(patches)
     patches.when_imported("safetensors", lambda module: safetensors_files.install(patches, module))
-
-
-def _location_tag(original: Function, storage: Any) -> Any:
-    device = storages.virtual_device_of(storage)
-    if device is None:
-        return original(storage)
-    return "mps" if device.startswith("mps") else device
 
 
 def _recording_restorer(original: Function, map_location: Any) -> Callable[[Any, str], Any]:
