@@ -1,11 +1,14 @@
 """CUDA's autocast lists, and GradScaler."""
 
+import runpy
+
 import pytest
 import torch
 import torch.nn.functional as F
+from support.commands import TESTS
 from torch import nn
 
-from miscast.frameworks.pytorch.virtual import autocast
+from miscast.frameworks.pytorch.virtual import autocast, autocast_table
 
 
 def g(*shape):
@@ -52,14 +55,28 @@ def test_cudnn_gives_float16_under_bfloat16_autocast(virtual_cuda, layer):
             assert layer(2, 2).cuda()(g(3, 2))[0].dtype is torch.bfloat16
 
 
-@pytest.mark.skipif("2.10" <= torch.__version__ < "2.13", reason="cuDNN took up bfloat16 in one of these releases")
 def test_a_bfloat16_input_reaches_cudnn_only_in_newer_releases(virtual_cuda):
     with torch.autocast("cuda", torch.bfloat16):
         output, _ = nn.GRU(2, 2).cuda()(g(3, 2).bfloat16())
     assert output.dtype is (torch.bfloat16 if torch.__version__ < "2.10" else torch.float16)
 
 
-def test_the_lists_are_read_from_the_installed_header(virtual_cuda):
+def test_the_table_agrees_with_the_installed_header(virtual_cuda):
+    script = runpy.run_path(str(TESTS.parent / "scripts/generate_autocast_table.py"))
+    if not script["installed_header"]().exists():
+        pytest.skip("this PyTorch has no headers")
+    listed = script["lists_in"](script["installed_header"]())
+    in_use = set(autocast.policies())
+    assert {name: set(getattr(autocast_table, name)) & in_use for name in listed} == listed
+
+
+def test_no_file_of_pytorchs_is_read(virtual_cuda, monkeypatch):
+    monkeypatch.setattr(torch, "__file__", "/nowhere/torch/__init__.py")
+    with torch.autocast("cuda"):
+        assert (g(1, 1) @ g(1, 1)).dtype is torch.float16
+
+
+def test_every_operator_that_this_release_casts_has_a_policy(virtual_cuda):
     policies = autocast.policies()
     registered = {
         name.removeprefix("aten::")

@@ -3,8 +3,6 @@
 As on hardware the casts happen in the dispatcher, so they reach the operators inside a composite too.
 """
 
-import os
-import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +16,7 @@ from miscast.frameworks.patches import Patches
 from miscast.frameworks.pytorch import machine
 from miscast.frameworks.pytorch.calls import Args, Kwargs, map_tensors, tensors_in
 from miscast.frameworks.pytorch.tags import dtype_of, link_of
-from miscast.frameworks.pytorch.virtual import dtypes
+from miscast.frameworks.pytorch.virtual import autocast_table, dtypes
 
 Policy = Callable[[Any, Args, Kwargs], Any]
 
@@ -60,33 +58,21 @@ def applied() -> Iterator[None]:
 
 
 def policies() -> dict[str, Policy]:
-    """Each operator's policy, by `name.overload`, from the lists in the installed `autocast_mode.h`."""
-    macros = dict(re.findall(r"#define AT_FORALL_(\w+)\(_\)(.*)", _header("autocast_mode.h").replace("\\\n", " ")))
-    found: dict[str, Policy] = {}
-    for macro, policy in (
-        ("LOWER_PRECISION_FP", _lower),
-        ("FP32", _float32),
-        ("FP32_SET_OPT_DTYPE", _float32_unless_given),
-        ("PROMOTE", _promote),
-    ):
-        found |= {
-            ".".join(filter(None, names)): policy for names in re.findall(r"_\((\w+)(?:, (\w+))?\)", macros[macro])
-        }
-    found |= dict.fromkeys(re.findall(r'"([\w.]+)"', macros["DIFFERENT_REDISPATCH_SIGNATURE"]), _float32)
-    found["binary_cross_entropy"] = _banned
-    if hasattr(torch.ops.aten, "linalg_matrix_sqrth"):  # from 2.14 on, and registered outside the header's lists
-        found["linalg_matrix_sqrth"] = _float32
+    """Each operator's policy, by `name.overload`. The dispatcher says which of the table's this release casts."""
+    found: dict[str, Policy] = {
+        **dict.fromkeys(autocast_table.LOWER_PRECISION_FP, _lower),
+        **dict.fromkeys((*autocast_table.FP32, *autocast_table.DIFFERENT_REDISPATCH_SIGNATURE), _float32),
+        **dict.fromkeys(autocast_table.FP32_SET_OPT_DTYPE, _float32_unless_given),
+        **dict.fromkeys(autocast_table.PROMOTE, _promote),
+        "binary_cross_entropy": _banned,
+        "linalg_matrix_sqrth": _float32,  # from 2.14 on, and registered outside the header's lists
+    }
+    cast = set(torch._C._dispatch_get_registrations_for_dispatch_key(f"Autocast{str(machine.virtual).upper()}"))
+    found = {name: policy for name, policy in found.items() if f"aten::{name}" in cast}
     if machine.virtual == "cuda":
         found["trace"] = _float32  # its CUDA kernel calls `sum`
-        takes_bfloat16 = "supportsBFloat16RNNWithCuDNN" in _header("detail", "CUDAHooksInterface.h")  # 2.9 does not
-        return found | dict.fromkeys(_RECURRENT, partial(_recurrent, takes_bfloat16))
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return {name: policy for name, policy in found.items() if has_kernel(f"aten::{name}", "AutocastMPS")}
-
-
-def _header(*path: str) -> str:
-    with open(os.path.join(os.path.dirname(torch.__file__), "include", "ATen", *path), encoding="utf-8") as file:
-        return file.read()
+        found |= dict.fromkeys(_RECURRENT, partial(_recurrent, torch.__version__ >= "2.10"))
+    return found
 
 
 def _register() -> None:
