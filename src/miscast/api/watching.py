@@ -17,7 +17,7 @@ from miscast.report.cells import by_cell
 from miscast.runtime import process
 from miscast.runtime.program import UsageError
 from miscast.runtime.stretch import Stretch, settings_with
-from miscast.runtime.termination import cut_short
+from miscast.runtime.verdict import cut_short
 from miscast.source import handlers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -89,7 +89,7 @@ class watch:
         undo, stretch, findings = self._entered.pop()
         with undo:
             is_explained = isinstance(error, Exception) and process.take_uncaught(stretch.session, error)
-            report = stretch.session.report()
+            report = _ended_by(error, stretch.session.report(), is_explained)
         findings._set(report)
         if error and is_explained:
             fatal = [each for each in report.findings if each.severity == "error" and not each.repaired][-1:]
@@ -101,7 +101,7 @@ class watch:
 
     def _show_cut_short(self, start: str, report: Report, number: int) -> None:
         if not self._quiet:
-            shells.show_report(report, start, cut_short(number))
+            shells.show_report(replace(report, outcome="interrupted", ending=(cut_short(number),)), start)
 
     def __call__(self, function: Function) -> Function:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function) or inspect.isclass(function):
@@ -118,6 +118,15 @@ class watch:
                 return await function(*args, **kwargs)
 
         return cast(Function, awaited if inspect.iscoroutinefunction(function) else watched)
+
+
+def _ended_by(error: BaseException | None, report: Report, is_explained: bool) -> Report:
+    if isinstance(error, KeyboardInterrupt):
+        return replace(report, outcome="interrupted", ending=("It was interrupted.",))
+    if isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code):
+        ending = () if is_explained else (f"It ended with {type(error).__name__}.",)
+        return replace(report, outcome="failed", ending=ending)
+    return report
 
 
 def _settings(options: dict[str, Any]) -> Settings:

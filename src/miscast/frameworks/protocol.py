@@ -1,16 +1,17 @@
 """What the runtime and a framework adapter know of each other."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from miscast.model.evidence import Evidence
-from miscast.model.settings import Settings
+from miscast.model.settings import Limit, Settings
+from miscast.model.shortfalls import Shortfall
 
 if TYPE_CHECKING:  # imported at the first fault
     from miscast.model.verdicts import Repair
 
 
 class Host(Protocol):
-    """The watched run, as an adapter sees it. Only `will_write` can raise."""
+    """The watched run, as an adapter sees it. Only `will_write` and `stop_program` can raise."""
 
     settings: Settings
 
@@ -22,6 +23,12 @@ class Host(Protocol):
 
     def excuse(self, error: BaseException, message: str) -> None:
         """Like `unchecked`, for an error that is our doing. If it ends the program, the run counts as stopped."""
+
+    def cut_pass(self, shortfall: Shortfall | None = None) -> None:
+        """Record that `--max-batches` kept some data from the program."""
+
+    def stop_program(self, limit: Limit) -> NoReturn:
+        """End the whole program, which is no failure."""
 
     def notice(self, message: str) -> None:
         """Tell the user one line, once per run."""

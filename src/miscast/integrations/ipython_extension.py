@@ -17,7 +17,7 @@ from miscast.model.settings import Settings
 from miscast.report import text_format
 from miscast.runtime import process, program, tracebacks
 from miscast.runtime.stretch import Stretch, settings_with
-from miscast.runtime.termination import cut_short
+from miscast.runtime.verdict import cut_short
 
 _loaded: dict[Any, "Extension"] = {}
 

@@ -13,7 +13,7 @@ import pytest
 from miscast.cli.outputs import save, writable
 from miscast.cli.statuses import fails_strictly
 from miscast.integrations.pytest_failures import TestOutcome, errors_of, pack, unpack
-from miscast.model.findings import Finding, Report
+from miscast.model.findings import Finding, Outcome, Report
 from miscast.report import formats, styled, text_format
 from miscast.report.paths import shown_place
 from miscast.report.styled import Line
@@ -24,7 +24,8 @@ from miscast.runtime.plan import folders_inside
 from miscast.runtime.program import UsageError
 from miscast.runtime.project import Choices
 from miscast.runtime.session import Session
-from miscast.runtime.termination import cut_short, last_word
+from miscast.runtime.termination import last_word
+from miscast.runtime.verdict import cut_short
 
 MAX_LISTED_TESTS = 5
 MAX_LISTED_NOTES = 10
@@ -88,7 +89,7 @@ class Summary:
             if not self._is_in_outer_run:  # as on another machine, so the controller cannot read our journal
                 vars(self._config)["workeroutput"]["miscast"] = pack(self._journalled())
             return
-        report = self._unshown = self._conclude()
+        report = self._unshown = self._conclude(*_ending_of(session))
         if session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = self._status(report)
 
@@ -110,8 +111,7 @@ class Summary:
 
     def _terminate(self, number: int) -> None:
         if not self._is_shown:
-            self._complaints = [cut_short(number)]
-            self._print(self._text(self._conclude(), errors_were_shown=False))
+            self._print(self._text(self._conclude("interrupted", (cut_short(number),)), errors_were_shown=False))
 
     def _print(self, text: str) -> None:
         self._unshown, self._is_shown = None, True
@@ -136,8 +136,10 @@ class Summary:
             entries += [entry for folder in folders_inside(journal.folder) for entry in read_entries(folder)]
         return [entry for entry in entries if not isinstance(entry.event, (Raised, Uncaught))]
 
-    def _conclude(self) -> Report:
-        report = summarise(self._journalled() + self._entries)
+    def _conclude(self, outcome: Outcome, ending: tuple[str, ...]) -> Report:
+        report = replace(summarise(self._journalled() + self._entries), outcome=outcome)
+        if outcome == "interrupted" or not any(finding.severity == "error" for finding in report.findings):
+            report = replace(report, ending=ending)
         if self._report_file:
             self._save(self._report_file, formats.render("json", report, self._start))
         if self._output_file:
@@ -194,6 +196,18 @@ class Summary:
         if finding.origin and finding.origin != finding.location:
             lines.append(f"   = origin: {shown_place(finding.origin, self._start)}")
         return [[(line, "")] for line in lines]
+
+
+def _ending_of(session: pytest.Session) -> tuple[Outcome, tuple[str, ...]]:
+    status = session.exitstatus
+    if status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        return "finished", ()
+    # pytest also gives this status when a module cannot be collected, and under `--maxfail` with xdist.
+    if status == pytest.ExitCode.INTERRUPTED and not session.testsfailed:
+        return "interrupted", ("pytest was interrupted.",)
+    if session.testsfailed:
+        return "failed", (f"{text_format.counted(session.testsfailed, 'test')} failed.",)
+    return "failed", (f"pytest exited with status {int(status)}.",)
 
 
 def _close_quietly(stream: TextIO) -> None:

@@ -112,3 +112,8 @@ class Report:
     new_files: tuple[str, ...] = ()
     lost_files: tuple[tuple[str, str], ...] = ()  # a file that could not be put back, and where its copy is
     files: tuple["StoredFile", ...] | None = None  # what `inspect` read
+
+    @property
+    def ended_badly(self) -> bool:
+        """Whether the program crashed or was interrupted, so that a lack of findings means little."""
+        return self.outcome in ("failed", "interrupted")

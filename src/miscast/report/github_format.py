@@ -30,10 +30,13 @@ def render(report: Report, start: str) -> str:
     for fault in report.internal_errors:
         lines = [[(line, "")] for line in [fault.message, *fault.traceback.splitlines()]]
         commands.append(_command("error", "internal error", None, lines, root))
-    for path, copy in report.lost_files:
-        commands.append(_command("error", "lost file", None, [[(f"could not put back {path}; see {copy}", "")]], root))
+    if report.unreached:  # one for all, since GitHub shows only ten notices
+        commands.append(_command("notice", "not reached", report.unreached[0], text_format.gaps(report, root), root))
+    if report.ended_badly and report.ending:
+        commands.append(_command("error", report.outcome, None, [[(" ".join(report.ending), "")]], root))
+    closing = styled.plain([*text_format.files(report, root), text_format.summary(report, "")]).replace("##[", "## [")
     # A command must begin its line, and the program may have left one unfinished.
-    return "".join(["\n" if commands else "", *commands, styled.plain([text_format.summary(report, "")])])
+    return "".join(["\n" if commands else "", *commands, closing])
 
 
 def _body(finding: Finding, root: str) -> list[Line]:

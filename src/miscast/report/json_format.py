@@ -12,6 +12,7 @@ from miscast.report.paths import shown_path
 from miscast.source.cells import cell_of, in_cell
 
 SCHEMA = 1
+_ALWAYS_EMPTY = ("restored_files", "new_files", "lost_files")  # schema 1 keeps every field
 
 
 def render(report: Report, start: str) -> str:
@@ -27,9 +28,12 @@ def as_data(report: Report, start: str) -> dict[str, Any]:
         "findings": [_finding(finding, start) for finding in report.findings],
         "unchecked": [{"message": item.message, "location": place(item.location, start)} for item in report.unchecked],
         "internal_errors": [{"message": item.message, "traceback": item.traceback} for item in report.internal_errors],
-        "restored_files": [shown_path(path, start) for path in report.restored_files],
-        "new_files": [shown_path(path, start) for path in report.new_files],
-        "lost_files": [{"file": shown_path(path, start), "copy": copy} for path, copy in report.lost_files],
+        "outcome": report.outcome,
+        "ending": list(report.ending),
+        "unreached": [place(span, start) for span in report.unreached],
+        "discarded_files": [shown_path(path, start) for path in report.discarded_files],
+        "kept_in": report.kept_in,
+        **{name: [] for name in _ALWAYS_EMPTY},
         **({} if report.files is None else {"files": list(map(stored_format.as_data, report.files))}),
     }
 

@@ -27,15 +27,24 @@ def render(report: Report, start: str) -> str:
         for item in data["unchecked"]
     ]
     notifications += [{"level": "error", "message": _message(fault.message)} for fault in report.internal_errors]
+    level = "error" if report.ended_badly else "note"
+    notifications += [{"level": level, "message": _message(sentence)} for sentence in report.ending]
+    notifications += [
+        {
+            "level": "note",
+            "message": _message(_cell_of(place) + "not reached in this run"),
+            **_locations(place),
+        }
+        for place in data["unreached"]
+    ]
+    is_successful = not (report.internal_errors or report.ended_badly)
     run = {
         "tool": {"driver": {"name": "miscast", "version": __version__, "rules": list(map(_rule, rules))}},
-        "invocations": [
-            {"executionSuccessful": not report.internal_errors, "toolExecutionNotifications": notifications}
-        ],
+        "invocations": [{"executionSuccessful": is_successful, "toolExecutionNotifications": notifications}],
         "originalUriBaseIds": {_ROOT: {"uri": Path(root).absolute().as_uri().removesuffix("/") + "/"}},
         "columnKind": "unicodeCodePoints",
         "results": [_result(finding, rules.index(finding["rule"])) for finding in data["findings"]],
-        "properties": {key: data[key] for key in ("versions", "device", "virtual")},
+        "properties": {key: data[key] for key in ("versions", "device", "virtual", "outcome")},
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 

@@ -10,10 +10,12 @@ from miscast.model.places import Span
 from miscast.report.cells import by_cell
 from miscast.report.paths import shown_path, shown_place
 from miscast.report.styled import Line
+from miscast.source.cells import in_cell
 
 COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 MAX_CALLERS = 4
-MAX_LISTED_FILES = 8
+MAX_LISTED_FILES = 5
+MAX_LISTED_GAPS = 8
 MAX_MESSAGE = 240
 
 Item = TypeVar("Item")
@@ -29,7 +31,7 @@ def render(report: Report, start: str, closing: str = "") -> list[Line]:
         heading: Line = [("internal error", COLOURS["error"]), (": this is a fault in miscast, not in the program", "")]
         blocks.append([heading, *([(line, "dim")] for line in (fault.traceback or fault.message).splitlines())])
     lines = [line for block in blocks for line in [*block, []]]
-    return [*lines, *_files(report, start), summary(report, closing)]
+    return [*lines, *gaps(report, start), *files(report, start), summary(report, closing)]
 
 
 def render_finding(finding: Finding, start: str) -> list[Line]:
@@ -148,20 +150,30 @@ def _caller(span: Span, start: str) -> str:
     return f"{shown_path(span.file, start)}:{span.line}" + (f" in {span.function}" if span.function else "")
 
 
-def _files(report: Report, start: str) -> list[Line]:
-    def listing(paths: Sequence[str]) -> str:
-        more = f" and {len(paths) - MAX_LISTED_FILES:,} more" if len(paths) > MAX_LISTED_FILES else ""
-        return ", ".join(shown_path(path, start) for path in paths[:MAX_LISTED_FILES]) + more
+def gaps(report: Report, start: str) -> list[Line]:
+    """The tensor code that never ran, with the places of one function, or of one file's top level, together."""
+    groups: dict[tuple[str, str], list[Span]] = {}
+    for span in map(in_cell, report.unreached):
+        groups.setdefault((span.file, span.function), []).append(span)
+    names = []
+    for (file, function), spans in groups.items():
+        lines = [f"{span.line}" + (f"-{span.end_line}" if span.end_line > span.line else "") for span in spans]
+        place = f"{shown_path(file, start)}:{_listing(lines, MAX_LISTED_GAPS)}"
+        names.append(f"`{function.replace('.<locals>', '')}` ({place})" if function else place)
+    return [[("not reached", COLOURS["note"]), (f": {_listing(names, MAX_LISTED_GAPS, '; ')}", "")]] if names else []
 
-    lines: list[Line] = [
-        [("error", COLOURS["error"]), (f": could not put back {shown_path(path, start)}; its copy is {copy}", "")]
-        for path, copy in report.lost_files
-    ]
-    if report.restored_files:
-        lines.append([(f"put back as before the trial: {listing(report.restored_files)}", "")])
-    if report.new_files:
-        lines.append([(f"new files from the trial: {listing(report.new_files)}", "")])
-    return lines
+
+def files(report: Report, start: str) -> list[Line]:
+    if report.kept_in:
+        return [[(f"what the trial wrote is kept in {shown_path(report.kept_in, start)}", "")]]
+    if not report.discarded_files:
+        return []
+    listed = _listing([shown_path(path, start) for path in report.discarded_files], MAX_LISTED_FILES)
+    return [[(f"what the trial wrote was thrown away (--keep-outputs FOLDER keeps it): {listed}", "")]]
+
+
+def _listing(items: Sequence[str], limit: int, separator: str = ", ") -> str:
+    return separator.join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
 def summary(report: Report, closing: str) -> Line:
@@ -171,8 +183,14 @@ def summary(report: Report, closing: str) -> Line:
         parts.append(f"{len(report.unchecked):,} unchecked")
     if report.internal_errors:
         parts.append(counted(len(report.internal_errors), "internal error"))
-    text = f"{', '.join(parts)}," if parts else "miscast: no findings"
-    return [(f"{text} {where(report)}".rstrip(", ") + ".", "bold" if parts else ""), (f" {closing}".rstrip(), "")]
+    if parts:
+        text = f"{', '.join(parts)}, {where(report)}"
+    elif report.ended_badly:
+        text = f"miscast: the program was not checked to its end, {where(report) if report.device else ''}"
+    else:
+        text = f"miscast: no findings {where(report)}"
+    sentences = " ".join(["", *report.ending, closing]).rstrip()
+    return [(text.rstrip(", ") + ".", "bold" if parts or report.ended_badly else ""), (sentences, "")]
 
 
 def where(report: Report) -> str:

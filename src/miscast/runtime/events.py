@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from miscast.model.findings import Finding, InternalError, Report, Unchecked
 from miscast.model.places import Span
 from miscast.model.settings import Limit
+from miscast.model.shortfalls import Shortfall
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Cut:
 
     limit: Limit
     stopped: bool = False  # it ended the program, and not only a pass over a loader
+    shortfall: Shortfall | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,40 @@ class Excuse:
     uncaught: bool = False
 
 
-Event = Seen | Raised | Uncaught | Crash | Framework | Notice | Cut | Excuse | Unchecked | InternalError
+@dataclass(frozen=True)
+class Failure:
+    """An error that ended a thread or a process, and that is neither a finding nor excused."""
+
+    location: Span | None
+    sizes: frozenset[int]  # the numbers in its text
+    is_secondhand: bool  # it says only that another process has gone
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A file of the user's, whose lines are recorded as they run."""
+
+    path: str
+    checksum: int | None
+    ran_until: int  # what lies up to this line may have run before that
+
+
+@dataclass(frozen=True)
+class Ran:
+    """Lines that ran, or that may have run as a compiled copy."""
+
+    path: str
+    line: int
+    end_line: int
+
+
+@dataclass(frozen=True)
+class Blind:
+    """Some lines may have run unrecorded, as under a debugger."""
+
+
+Ending = Crash | Cut | Excuse | Failure
+Event = Seen | Raised | Uncaught | Framework | Notice | Unchecked | InternalError | Ending | Traced | Ran | Blind
 
 
 @dataclass

@@ -3,11 +3,12 @@
 import atexit
 import gc
 import os
+import re
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from io import FileIO, TextIOWrapper  # bound now, because the program may mock `open`
 from types import ModuleType
 from typing import TextIO
@@ -17,18 +18,39 @@ from miscast.runtime.events import Crash
 from miscast.runtime.imports import own_imports
 from miscast.runtime.process import take_uncaught
 from miscast.runtime.program import Program, UsageError
-from miscast.runtime.session import Session
+from miscast.runtime.session import ADAPTERS, Session
 from miscast.source.cells import CELLS
 from miscast.source.ownership import disown_callers
 
 INTERRUPTED = -signal.SIGINT
 STATUS_MASK = 0xFF if os.name == "posix" else 0xFFFFFFFF
+_INDENTED_IMPORT = rf"(?m)^[ \t]+(import|from) ({'|'.join(ADAPTERS)})\b".encode()
 
 
 def execute(program: Program, session: Session, debug: Callable[[BaseException], None] | None = None) -> int:
     """Returns the program's exit status, or `INTERRUPTED`. A fork of the program may return from here too."""
-    pid, error = os.getpid(), None
     disown_callers()
+    with ExitStack() as limits:
+        if session.settings.max_steps and session.journal.folder:
+            from miscast.runtime.stopping import ending_after_a_stop
+
+            limits.enter_context(ending_after_a_stop(session.journal.folder))
+        if session.settings.limits and _imports_a_framework_late(program):
+            session.record_lines()
+        return _execute(program, session, debug)
+
+
+def _imports_a_framework_late(program: Program) -> bool:
+    """Most scripts do it at the top. From inside `main`, it would be too late to tell which functions have run."""
+    with suppress(OSError):
+        if not program.is_module and os.path.isfile(program.target):
+            with FileIO(program.target) as file:
+                return bool(re.search(_INDENTED_IMPORT, file.readall()))
+    return False
+
+
+def _execute(program: Program, session: Session, debug: Callable[[BaseException], None] | None) -> int:
+    pid, error = os.getpid(), None
     try:
         program.run()
     except UsageError:
@@ -41,6 +63,8 @@ def execute(program: Program, session: Session, debug: Callable[[BaseException],
         status = _exit_status(error)
         if status and (handled := _caught_by_library(error)):
             session.conclude(handled)
+        elif status and session.is_excused(error):
+            session.conclude(error)
     else:
         status = _crash(session, error, is_first_process=os.getpid() == pid)
         if debug and isinstance(error, Exception) and os.getpid() == pid:
@@ -102,13 +126,15 @@ def _caught_by_library(stop: SystemExit) -> BaseException | None:
 
 
 def _crash(session: Session, error: BaseException, *, is_first_process: bool) -> int:
+    is_excused = session.is_excused(error)
     explained = take_uncaught(session, error)
     if is_first_process:
         with own_imports():
             summary = tracebacks.summary_of(error)
         session.journal.add(Crash, lambda: Crash(summary, tracebacks.user_stack(error), explained))
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
-    if not (explained and is_first_process and sys.excepthook is sys.__excepthook__):
+    is_quiet = explained and ((is_first_process and sys.excepthook is sys.__excepthook__) or is_excused)
+    if not is_quiet:
         try:
             _excepthook()(type(error), error, error.__traceback__)
         except SystemExit as stop:

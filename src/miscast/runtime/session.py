@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,12 +11,25 @@ from functools import partial
 from importlib import import_module
 from time import time_ns
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from miscast.model.findings import Finding, InternalError, Note, Report, Unchecked
-from miscast.model.settings import Settings
+from miscast.model.settings import Limit, Settings
+from miscast.model.shortfalls import Shortfall
 from miscast.runtime import tracebacks
-from miscast.runtime.events import Excuse, Framework, Notice, Raised, Seen, Uncaught, cause_of, summarise
+from miscast.runtime.events import (
+    Blind,
+    Cut,
+    Event,
+    Excuse,
+    Framework,
+    Notice,
+    Raised,
+    Seen,
+    Uncaught,
+    cause_of,
+    summarise,
+)
 from miscast.runtime.imports import own_imports
 from miscast.runtime.journal import Journal
 from miscast.source import ownership
@@ -53,6 +67,7 @@ class Session:
         self.before_write: Callable[[str], None] | None = None
         self.on_finding: Callable[[], None] | None = None
         self.is_running = False
+        self._whole_run = self  # a `watch` inside a run has a session of its own, but the limits are the run's
         self._recent: dict[object, Seen | Uncaught] = {}  # by cause
         self._adapters: list[Adapter] = []
         self._awaited: set[str] = set()
@@ -69,6 +84,19 @@ class Session:
             if adapter not in self._awaited:  # a session that was paused may still be waiting
                 self._awaited.add(adapter)
                 wrapt.register_post_import_hook(partial(self._adapt, adapter), framework)
+
+    def stand_in_for(self, outer: "Session") -> None:
+        self._whole_run = outer._whole_run
+        if self.settings.limits:
+            self._tell_run(Blind())  # the children that start from now on record their lines elsewhere
+
+    def record_lines(self) -> None:
+        """Under a limit, start to note which of the user's lines run. No tensor code can run before its framework."""
+        if self.settings.limits and self.journal.folder and self._whole_run is self:
+            with self._guarded(), own_imports():
+                from miscast.runtime.coverage import recorder
+
+                recorder.start(self.journal.folder, has_user_packages=bool(self.settings.user_packages))
 
     def stop(self) -> None:
         self.is_running = False
@@ -114,16 +142,17 @@ class Session:
             return None
 
     def conclude(self, error: BaseException) -> bool:
-        """Take an uncaught error. Returns whether the findings say all that its traceback would."""
+        """Take an uncaught error. Returns whether the report says all that its traceback would."""
         with self._guarded(), own_imports():
             for link in tracebacks.chain(error):
                 if tracebacks.is_our_fault(link):
                     self.internal_error(link)
                     return False
-            if self._is_excused(error):
-                return True
-            return all([self._explain(leaf) for leaf in _leaves(error)])  # noqa: C419 (every leaf is recorded)
+            return all([self._account_for(leaf) for leaf in _leaves(error)])  # noqa: C419 (all count)
         return False
+
+    def is_excused(self, error: BaseException) -> bool:
+        return all(map(self._excuse_for, _leaves(error)))
 
     def unchecked(self, message: str) -> None:
         with self._guarded():
@@ -133,9 +162,20 @@ class Session:
 
     def excuse(self, error: BaseException, message: str) -> None:
         self.unchecked(message)
-        excuse = Excuse(tracebacks.text_of(error))
-        if not self.journal.is_full:
-            self.journal.add(excuse, lambda: excuse)
+        if not self._whole_run.journal.is_full:
+            self._tell_run(Excuse(tracebacks.text_of(error) or type(error).__name__))
+
+    def cut_pass(self, shortfall: Shortfall | None = None) -> None:
+        if not self._whole_run.journal.is_full:
+            self._tell_run(Cut("--max-batches", shortfall=shortfall))
+
+    def stop_program(self, limit: Limit) -> NoReturn:
+        self._tell_run(Cut(limit, stopped=True))
+        with own_imports():
+            from miscast.runtime import stopping
+
+            stopping.begin(self._whole_run.journal.folder)
+        raise SystemExit(0)
 
     def notice(self, message: str) -> None:
         if message in self._notices:
@@ -185,6 +225,14 @@ class Session:
                 adapter.uninstall()  # half of the hooks would be worse than none
                 raise
             self._adapters.append(adapter)
+        self.record_lines()
+
+    def _tell_run(self, event: Event) -> None:
+        self._whole_run.journal.add(event, lambda: event)
+
+    def _events_of_run(self) -> list[Event]:
+        journal = self._whole_run.journal
+        return [entry.event for entry in journal.own_entries() + journal.other_entries()]
 
     def _judge(self, evidence: "Evidence", error: BaseException | None) -> "Repair | None":
         verdict = self._verdict(evidence)
@@ -223,6 +271,8 @@ class Session:
                 else:
                     verdict = rules.judge(evidence)
                 verdict = unless_silenced(verdict, self.settings.ignore)
+                if verdict and verdict.finding.kind == "shape" and self._may_be_of_a_cut(evidence):
+                    verdict = None
             known = self._verdicts[id(evidence)] = evidence, verdict
         return known[1]
 
@@ -252,20 +302,34 @@ class Session:
         text = os.environ.get("RANK", "")
         return int(text) if text.isdecimal() else None
 
-    def _is_excused(self, error: BaseException) -> bool:
-        texts = [tracebacks.text_of(link) for link in tracebacks.chain(error)]
-        for event in (entry.event for entry in self.journal.own_entries() + self.journal.other_entries()):
-            if isinstance(event, Excuse) and event.error_text and any(event.error_text in text for text in texts):
-                uncaught = replace(event, uncaught=True)
-                self.journal.add(uncaught, partial(replace, uncaught))
-                return True
-        return False
+    def _may_be_of_a_cut(self, evidence: "Evidence") -> bool:
+        from miscast.runtime import blame
 
-    def _explain(self, error: BaseException) -> bool:
+        events = self._events_of_run() if self.settings.limits else []
+        return blame.may_be_of_a_cut(evidence, [event for event in events if isinstance(event, Cut)])
+
+    def _excuse_for(self, error: BaseException) -> str | None:
+        texts = {event.error_text for event in self._events_of_run() if isinstance(event, Excuse)}
+        if not texts:
+            return None
+        with own_imports():
+            from miscast.runtime import blame
+
+        return blame.excuse_for(error, texts)
+
+    def _account_for(self, error: BaseException) -> bool:
+        from miscast.runtime import blame
+
+        if text := self._excuse_for(error):
+            if threading.current_thread() is threading.main_thread():  # a program goes on without one of its threads
+                self._tell_run(Excuse(text, uncaught=True))
+            return True
         for find in (self._confirm_raised, self._examine):
             for link in tracebacks.chain(error):
                 if find(link):
                     return link is error
+        if not self._whole_run.journal.is_full:
+            self._tell_run(blame.failure_of(error))
         return False
 
     def _confirm_raised(self, error: BaseException) -> bool:

@@ -50,6 +50,7 @@ class Stretch:
         if self.outer:
             self.session.before_write = self.outer.before_write
             self.outer.stop()
+            self.session.stand_in_for(self.outer)
         _open.append(self)
         _follow_forks()
         self._hooks = [Patches()]  # oldest first

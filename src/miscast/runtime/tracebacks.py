@@ -96,7 +96,8 @@ def passed_through_us(errors: list[BaseException]) -> bool:
 
 def strip_our_frames(error: BaseException) -> None:
     for link in chain(error):
-        link.__traceback__ = _rebuilt(_without_ours(entries(link.__traceback__)))
+        # A frozen data class refuses the assignment of any attribute.
+        BaseException.with_traceback(link, _rebuilt(_without_ours(entries(link.__traceback__))))
 
 
 def down_to_user(error: BaseException) -> TracebackType | None:

@@ -1,24 +1,106 @@
 """How a run ended, from its events and the program's exit status."""
 
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from miscast.model.findings import Outcome, Report
-from miscast.model.settings import Settings
-from miscast.runtime.events import Cut, Entry, Excuse, summarise
+from miscast.model.findings import Outcome, Report, Unchecked
+from miscast.model.settings import Limit, Settings
+from miscast.runtime.events import Crash, Cut, Entry, Excuse, Failure, summarise
 from miscast.runtime.signals import ENDING_SIGNALS
 
 
 def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Report:
     """The whole report. `status` is the program's, negative for a signal."""
-    report = summarise(entries)
-    return replace(report, outcome=_outcome(entries, status))
+    ordered = sorted(entries, key=lambda entry: entry.first_ns)
+    report, run = summarise(ordered), _Run(ordered, status, settings)
+    outcome = run.outcome(report)
+    ending = [*run.how_it_ended(outcome, report), *(() if outcome == "failed" else run.idle_limits())]
+    report = replace(report, outcome=outcome, ending=tuple(ending))
+    if outcome == "stopped":
+        report = replace(report, unchecked=(*report.unchecked, *run.failures_after_the_stop()))
+    if run.cuts and outcome in ("finished", "stopped"):
+        from miscast.runtime.coverage.unreached import unreached
+
+        report = replace(report, unreached=unreached(run.events, report.versions))
+    return report
 
 
-def _outcome(entries: Sequence[Entry], status: int) -> Outcome:
-    for event in (entry.event for entry in entries):
-        if (isinstance(event, Cut) and event.stopped) or (isinstance(event, Excuse) and event.uncaught):
-            return "stopped"
-    if -status in ENDING_SIGNALS:
-        return "interrupted"
-    return "failed" if status else "finished"
+def cut_short(number: int) -> str:
+    name = next((each.name for each in signal.Signals if each == number), f"signal {number}")
+    return f"The run was cut short by {name}."
+
+
+class _Run:
+    def __init__(self, entries: Sequence[Entry], status: int, settings: Settings) -> None:
+        self._status, self._settings = status, settings
+        self.events = events = [entry.event for entry in entries]
+        self.cuts = [event for event in events if isinstance(event, Cut)]
+        self._stop = next((cut for cut in self.cuts if cut.stopped), None)
+        stopped_at = events.index(self._stop) if self._stop else len(events)
+        self._failures = [event for event in events[:stopped_at] if isinstance(event, Failure)]
+        self._later_failures = [event for event in events[stopped_at:] if isinstance(event, Failure)]
+        self._had_crashed = any(isinstance(event, Crash) for event in events[:stopped_at])
+        self._is_excused = any(isinstance(event, Excuse) and event.uncaught for event in events)
+
+    def outcome(self, report: Report) -> Outcome:
+        has_own_error = _has_fatal_finding(report) or any(not failure.is_secondhand for failure in self._failures)
+        # A program may answer the signal of a timeout with any status, or die of it.
+        if self._stop and (self._stop.limit == "--timeout" or self._status == 0):
+            return "failed" if self._had_crashed and has_own_error else "stopped"
+        if -self._status in ENDING_SIGNALS:
+            return "interrupted"
+        if self._status == 0:
+            return "finished"
+        return "stopped" if (self._stop or self._is_excused) and self._status > 0 and not has_own_error else "failed"
+
+    def how_it_ended(self, outcome: Outcome, report: Report) -> Iterator[str]:
+        if outcome == "stopped":
+            yield self._reason_for_stop()
+        elif self._status < 0:
+            yield cut_short(-self._status)
+        elif outcome == "failed" and not _has_fatal_finding(report):
+            yield f"The program exited with status {self._status}." if self._status else "The program crashed."
+            yield from self._suspicion()
+
+    def idle_limits(self) -> Iterator[str]:
+        settings = self._settings
+        reasons: dict[Limit, str] = {
+            "--max-batches": f"no pass over a data loader went beyond {_counted(settings.max_batches, 'batch', 'es')}",
+            "--max-steps": f"no PyTorch optimizer went beyond {_counted(settings.max_steps, 'step', 's')}",
+            "--timeout": f"the run ended within {settings.timeout} s",
+        }
+        for limit in settings.limits:
+            if all(cut.limit != limit for cut in self.cuts):
+                yield f"{limit} cut nothing: {reasons[limit]}."
+
+    def failures_after_the_stop(self) -> Iterator[Unchecked]:
+        """A `finally`, or the parent of the processes that were stopped, may count on what never happened."""
+        failure = next((each for each in self._later_failures if not each.is_secondhand), None)
+        if self._stop and failure:
+            message = f"the program failed after {self._stop.limit} had stopped it, probably for that reason"
+            yield Unchecked(message, failure.location)
+
+    def _reason_for_stop(self) -> str:
+        if self._stop is None:
+            return "The program stopped at something that miscast could not let it do, so the rest was not checked."
+        if self._stop.limit == "--timeout":
+            return f"--timeout stopped the program after {self._settings.timeout} s."
+        return f"--max-steps stopped the program after {_counted(self._settings.max_steps, 'step', 's')}."
+
+    def _suspicion(self) -> Iterator[str]:
+        """A limit can be the cause only of what came after it took effect."""
+        failure = next((each for each in reversed(self._failures) if not each.is_secondhand), None)
+        earlier = self.events[: self.events.index(failure)] if failure else self.events
+        if cuts := [event for event in earlier if isinstance(event, Cut)]:
+            is_likely = failure and any(cut.shortfall and cut.shortfall.explains(failure.sizes) for cut in cuts)
+            verb = "is probably" if is_likely else "may be"
+            yield f"{cuts[0].limit} {verb} the cause, since it cut a pass over the data short; try without it."
+
+
+def _has_fatal_finding(report: Report) -> bool:
+    return any(finding.severity == "error" and not finding.repaired for finding in report.findings)
+
+
+def _counted(count: int | None, noun: str, plural: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else plural}"

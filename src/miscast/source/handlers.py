@@ -4,9 +4,12 @@ import ast
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from enum import Enum
 from itertools import dropwhile
 from types import FrameType, FunctionType
 
+from miscast.model.evidence import Evidence
 from miscast.source.files import Code, code_at, source_file
 from miscast.source.frame_locals import locals_of
 from miscast.source.frames import Frame, stored_attributes
@@ -16,6 +19,14 @@ from miscast.source.sites import site_at, user_frames
 from miscast.source.syntax import arguments, callee_name, dotted_name
 
 _EXPECTING = frozenset({"suppress", "raises", "assertRaises", "assertRaisesRegex"})
+_SHOWING = frozenset({"critical", "debug", "error", "exception", "info", "log", "print", "warn", "warning", "write"})
+
+
+class Fate(Enum):
+    UNCAUGHT = "uncaught"
+    DROPPED = "dropped"
+    KEPT = "kept"  # caught and stored, as by a loop that retries, so it may be raised again later
+
 
 # For each open `watch`, the line that each running frame was on when it began.
 _beginnings: list[dict[FrameType, int]] = []
@@ -34,17 +45,28 @@ def only_from_here() -> Iterator[None]:
 
 def is_caught(error_type: type[BaseException], frames: Iterable[Frame]) -> bool:
     """Whether a frame of the user's has a matching `except` that does not raise again, or expects the error."""
+    return fate_of(error_type, frames) is not Fate.UNCAUGHT
+
+
+def unrepairable_if_kept(evidence: Evidence, fate: Fate) -> Evidence:
+    """An error that the program keeps is judged in case it comes back, but it has to be raised as usual."""
+    if fate is not Fate.KEPT:
+        return evidence
+    return replace(evidence, can_retry=False, details={**evidence.details, "no retry": "the program catches it first"})
+
+
+def fate_of(error_type: type[BaseException], frames: Iterable[Frame]) -> Fate:
     for frame in (each.frame for each in frames if each.is_users):
         code = code_at(span_of(site_at(frame.f_code, frame.f_lasti, None)))
-        if code is not None and _is_caught_around(code, error_type, frame):
-            return True
-    return False
+        if code is not None and (fate := _fate_around(code, error_type, frame)) is not Fate.UNCAUGHT:
+            return fate
+    return Fate.UNCAUGHT
 
 
-def _is_caught_around(code: Code, error_type: type[BaseException], frame: FrameType) -> bool:
+def _fate_around(code: Code, error_type: type[BaseException], frame: FrameType) -> Fate:
     began = _beginnings[-1].get(frame, 0) if _beginnings else 0
     if callee_name(code.node) in _EXPECTING and code.span.line > began and _expects(code, error_type, frame):
-        return True
+        return Fate.DROPPED
     inner = code
     for outer in code.ancestors():
         node = outer.node
@@ -53,15 +75,15 @@ def _is_caught_around(code: Code, error_type: type[BaseException], frame: FrameT
         if isinstance(node, (ast.Try, ast.TryStar)) and inner.node in node.body and node.lineno > began:
             handler = next((each for each in node.handlers if _matches(each.type, error_type, frame)), None)
             if handler is not None and not _raises_again(handler):
-                return True
+                return Fate.KEPT if _keeps(handler) else Fate.DROPPED
         elif isinstance(node, ast.With) and inner.node in node.body:
             managers = [outer.at(item.context_expr) for item in node.items]
             if node.lineno <= began:
                 managers = list(dropwhile(lambda each: callee_name(each.node) != "watch", managers))
             if any(_swallows(each, error_type, frame) for each in managers):
-                return True
+                return Fate.DROPPED
         inner = outer
-    return False
+    return Fate.UNCAUGHT
 
 
 def _swallows(manager: Code, error_type: type[BaseException], frame: FrameType) -> bool:
@@ -86,6 +108,19 @@ def _swallows(manager: Code, error_type: type[BaseException], frame: FrameType) 
 
 def _raises_again(handler: ast.ExceptHandler) -> bool:
     return any(isinstance(node, ast.Raise) for node in ast.walk(handler))
+
+
+def _keeps(handler: ast.ExceptHandler) -> bool:
+    """Whether the error, or its text, goes anywhere but into a test or a log."""
+    waiting: list[ast.AST] = [*handler.body]
+    for node in waiting:
+        if isinstance(node, ast.Name) and node.id == handler.name:
+            return True
+        if callee_name(node) in ("exc_info", "format_exc") or (dotted_name(node) or "") == "sys.exception":
+            return True
+        if not (isinstance(node, ast.Expr) and callee_name(node.value) in _SHOWING):
+            waiting += (each for each in ast.iter_child_nodes(node) if each is not getattr(node, "test", None))
+    return False
 
 
 def _expects(call: Code, error_type: type[BaseException], frame: FrameType) -> bool:

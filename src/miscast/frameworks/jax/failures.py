@@ -14,7 +14,7 @@ from miscast.model import dtypes
 from miscast.model.evidence import Evidence, Symptom
 from miscast.model.operands import Role
 from miscast.model.verdicts import Conversion, Repair
-from miscast.source.handlers import is_caught
+from miscast.source.handlers import Fate, fate_of
 
 # The first match wins.
 _PATTERNS = [
@@ -46,7 +46,7 @@ unrepaired = _Judged()
 
 def examine(error: BaseException) -> Evidence | None:
     """The evidence of an error that it is too late to repair."""
-    failure = open_failure(error)
+    failure = open_failure(error, even_if_kept=True)
     if failure is None:
         return None
     if not failure.inside:
@@ -60,7 +60,7 @@ def examine(error: BaseException) -> Evidence | None:
     return evidence and replace(evidence, can_retry=False)
 
 
-def open_failure(error: BaseException) -> Failure | None:
+def open_failure(error: BaseException, *, even_if_kept: bool = False) -> Failure | None:
     """None unless it is about operands, nobody has judged it yet, and the program does not expect it."""
     if not isinstance(error, _ERRORS) or type(error).__module__.startswith("jax.errors"):
         return None
@@ -69,7 +69,8 @@ def open_failure(error: BaseException) -> Failure | None:
     failure = failure_of(error)
     if not (control.is_mismatch(failure) or _symptom_of(error)):
         return None
-    return None if is_caught(type(error), failure.outside) else failure
+    fate = fate_of(type(error), failure.outside)
+    return failure if fate is Fate.UNCAUGHT or (even_if_kept and fate is Fate.KEPT) else None
 
 
 def is_of_a_gradient(failure: Failure) -> bool:

@@ -7,10 +7,11 @@ from typing import Any
 
 import keras
 
-from miscast.frameworks.active import serve
+from miscast.frameworks import active
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.protocol import Host
 from miscast.model.evidence import Evidence
+from miscast.model.shortfalls import Shortfall
 
 
 class KerasAdapter:
@@ -22,7 +23,7 @@ class KerasAdapter:
     def install(self) -> None:
         if not getattr(keras, "__version__", "").startswith("3."):
             return
-        serve(self._host)
+        active.serve(self._host)
         from keras.src.trainers.epoch_iterator import EpochIterator
 
         from miscast.frameworks.keras.inputs import Inputs
@@ -34,7 +35,7 @@ class KerasAdapter:
             self._examine = inputs.examine
         if (limit := settings.max_batches) is not None:
             planned = EpochIterator.num_batches.fget
-            patches.wrap(EpochIterator, "_enumerate_iterator", partial(_short_epoch, limit))
+            patches.wrap(EpochIterator, "_enumerate_iterator", partial(_short_epoch, limit, planned))
             patches.set(
                 EpochIterator, "num_batches", property(lambda epoch: planned(epoch) and min(planned(epoch), limit))
             )
@@ -49,9 +50,15 @@ class KerasAdapter:
         return None
 
 
-def _short_epoch(limit: int, enumerate_steps: Callable[[Any], Iterator[Any]], epoch: Any) -> Iterator[Any]:
-    steps = enumerate_steps(epoch)
-    yield from islice(steps, -(-limit // epoch.steps_per_execution))
+def _short_epoch(
+    limit: int, planned: Callable[[Any], int | None], enumerate_steps: Callable[[Any], Iterator[Any]], epoch: Any
+) -> Iterator[Any]:
+    steps, executions = enumerate_steps(epoch), -(-limit // epoch.steps_per_execution)
+    yield from islice(steps, executions)
     if getattr(steps, "gi_frame", None) is not None:  # cut short, so Keras has not ended the epoch itself
+        batches, data = executions * epoch.steps_per_execution, epoch.data_adapter
+        if (all_batches := planned(epoch)) is None or all_batches > batches:
+            rows = data.batch_size and data.batch_size * batches
+            active.host.cut_pass(Shortfall(batches, rows, all_batches, getattr(data, "_num_samples", None)))
         epoch._current_iterator = None  # or, with `steps_per_epoch`, the next epoch would go on with this one's data
         epoch.data_adapter.on_epoch_end()

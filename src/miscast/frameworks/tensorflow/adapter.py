@@ -47,7 +47,9 @@ class TensorFlowAdapter:
         if settings.protect_files:
             writers.install(self._patches)
         if settings.max_batches is not None:
-            datasets.limit_passes(self._patches, settings.max_batches)
+            from miscast.frameworks.tensorflow import passes
+
+            passes.limit(self._patches, settings.max_batches)
         if settings.track:
             for watcher in (datasets, *_OF_COMPUTATION, *_OF_DECLARATIONS):
                 watcher.install(self._patches)

@@ -1,14 +1,9 @@
-"""Follows each component's dtype along a `tf.data` pipeline, and ends its passes early under `--max-batches`."""
+"""Follows each component's dtype along a `tf.data` pipeline."""
 
-import opcode
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from types import FrameType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.autograph.impl import api
 from tensorflow.python.data.util import nest
 
 from miscast.frameworks import guard
@@ -21,7 +16,6 @@ from miscast.model.stored import KeyPath
 from miscast.source.files import code_at
 from miscast.source.flow import part_of
 from miscast.source.frames import live_frames
-from miscast.source.ownership import IS_USER_FILE
 from miscast.source.sites import here_with_callers
 from miscast.source.syntax import arguments, callee_name
 
@@ -104,30 +98,3 @@ def _sliced(path: KeyPath, tensor: Any) -> Link | None:
         return chain
     part = part_of(arguments(call)[0], path) if arguments(call) else None
     return chain if part is None else link(How.CONVERTED, ARRAY, (part.span, *stack), chain.dtype, None)
-
-
-def limit_passes(patches: Patches, limit: int) -> None:
-    patches.wrap(tf.data.Dataset, "__iter__", partial(_iterate, limit))
-    patches.wrap(api._TRANSPILER.get_extra_locals()["ag__"], "for_stmt", partial(_loop_in_graph, limit))
-
-
-def _iterate(limit: int, iterate: Callable[[Any], Any], dataset: Any) -> Any:
-    """An endless dataset that the program steps through with `next` has no passes, and must not run dry."""
-    caller = _outside_tensorflow(sys._getframe(2))
-    is_loop = opcode.opname[caller.f_code.co_code[caller.f_lasti]] == "GET_ITER"
-    is_endless = not is_loop and tf.executing_eagerly() and dataset.cardinality() == tf.data.INFINITE_CARDINALITY
-    is_keras = caller.f_globals.get("__name__", "").startswith("keras.")  # its own adapter ends its epochs
-    is_ours = guard.state.busy
-    is_element = type(dataset).__name__ == "_VariantDataset" and tf.executing_eagerly()  # as a window is
-    return iterate(dataset if is_endless or is_keras or is_ours or is_element else dataset.take(limit))
-
-
-def _outside_tensorflow(frame: FrameType) -> FrameType:
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(("tensorflow.", "miscast.")):
-        frame = frame.f_back
-    return frame
-
-
-def _loop_in_graph(limit: int, loop: Callable[..., Any], iterable: Any, *args: Any, **kwargs: Any) -> Any:
-    is_users = isinstance(iterable, tf.data.Dataset) and IS_USER_FILE[sys._getframe(2).f_code.co_filename]
-    return loop(iterable.take(limit) if is_users else iterable, *args, **kwargs)

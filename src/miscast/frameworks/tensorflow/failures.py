@@ -11,7 +11,7 @@ from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.evidence import Evidence
 from miscast.model.verdicts import Repair
 from miscast.source.frames import Frame, live_frames
-from miscast.source.handlers import is_caught
+from miscast.source.handlers import Fate, fate_of, unrepairable_if_kept
 from miscast.source.sites import here_with_callers
 
 MAX_REPAIRS_PER_CALL = 3
@@ -37,14 +37,14 @@ def submit(error: BaseException, build: Build, slots: Sequence[Slot] = ()) -> Re
         return None
     with guard.investigating():
         frames = live_frames()
-        if is_caught(type(error), frames):
+        if (fate := fate_of(type(error), frames)) is Fate.DROPPED:
             return None
         # AutoGraph and Keras raise copies of an error, in which only each single line is left as it was.
         line = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
 
         def investigate() -> Evidence | None:
             built = build(frames)
-            return built and replace(built, message=str(error).strip())
+            return built and unrepairable_if_kept(replace(built, message=str(error).strip()), fate)
 
         key = (casebook.position_of(frames), line, *map(_signature, slots))
         if evidence := casebook.recall(key, investigate) if slots else investigate():

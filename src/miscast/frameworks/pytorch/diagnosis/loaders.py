@@ -2,20 +2,24 @@
 
 from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from miscast.frameworks import active, guard
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.pytorch import tags
 from miscast.model.origins import How
+from miscast.model.shortfalls import Shortfall
 
 MAX_MARKED_PER_LIST = 64
+_ROWS = "_miscast_rows"  # on an iterator: how many it has handed out in this pass
 
 
 def install(patches: Patches) -> None:
@@ -23,21 +27,53 @@ def install(patches: Patches) -> None:
     if (limit := active.host.settings.max_batches) is not None:
         # Trainers plan their epochs, and their validation, by the loader's length.
         for owner in (DataLoader, _BaseDataLoaderIter):
-            patches.wrap(owner, "__len__", lambda length, batches: min(length(batches), limit))
+            patches.wrap(owner, "__len__", partial(_short_length, limit))
+
+
+def _short_length(limit: int, length: Callable[[Any], int], batches: Any) -> int:
+    if (whole := length(batches)) > limit:
+        active.host.cut_pass()
+    return min(whole, limit)
+
+
+def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter, limit: int) -> None:
+    all_batches = all_rows = None
+    with suppress(Exception):  # a stream or a sampler need not have a length
+        all_rows = len(iterator._dataset)  # type: ignore[arg-type]
+    with suppress(Exception):
+        all_batches = None if isinstance(iterator._dataset, IterableDataset) else len(iterator._index_sampler)
+    if all_batches is None and iterator._num_yielded == limit:
+        with suppress(Exception):  # an error in a batch that the program never gets is none of its business
+            try:
+                next_batch(iterator)
+            except StopIteration:
+                return
+    if all_batches is None or all_batches > limit:
+        active.host.cut_pass(Shortfall(limit, vars(iterator).get(_ROWS), all_batches, all_rows))
 
 
 def _next_batch(original: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -> Any:
     limit = active.host.settings.max_batches
     if limit is not None and iterator._num_yielded >= limit:
+        _end_pass(original, iterator, limit)
         raise StopIteration
     batch = original(iterator)
     with guard.investigating(), torch._C.DisableTorchFunction():
+        if limit is not None:
+            _count_rows(iterator, batch)
         for tensor in _tensors_in(batch, depth=4):
             chain = tags.link_of(tensor)
             # A tensor that the dataset keeps comes round again on every pass.
             parent = chain.parent if chain is not None and chain.how is How.BATCHED else chain
             tags.record(tensor, How.BATCHED, "DataLoader", tags.device_of(tensor), parent)
     return batch
+
+
+def _count_rows(iterator: _BaseDataLoaderIter, batch: Any) -> None:
+    rows = getattr(iterator._index_sampler, "batch_size", None)
+    if type(rows) is not int:
+        rows = next((len(tensor) for tensor in _tensors_in(batch, depth=4) if tensor.dim() and not tensor.is_nested), 1)
+    vars(iterator)[_ROWS] = rows + (vars(iterator).get(_ROWS, 0) if iterator._num_yielded > 1 else 0)
 
 
 def _tensors_in(batch: Any, depth: int) -> Iterator[Tensor]:

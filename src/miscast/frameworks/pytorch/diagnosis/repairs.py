@@ -17,7 +17,7 @@ from miscast.model.evidence import Evidence, Symptom
 from miscast.model.operands import Role
 from miscast.model.verdicts import Conversion, Repair
 from miscast.source.frames import Frame, live_frames, traceback_frames
-from miscast.source.handlers import is_caught
+from miscast.source.handlers import Fate, fate_of, unrepairable_if_kept
 
 
 class FailedCall:
@@ -92,8 +92,11 @@ class FailedCall:
     def _investigate(
         self, symptom: Symptom, error: Exception, slots: list[Slot], frames: list[Frame]
     ) -> Evidence | None:
-        if is_caught(type(error), frames):
-            return None
+        fate = fate_of(type(error), frames)
+        evidence = None if fate is Fate.DROPPED else self._gather(symptom, error, slots, frames)
+        return evidence and unrepairable_if_kept(evidence, fate)
+
+    def _gather(self, symptom: Symptom, error: Exception, slots: list[Slot], frames: list[Frame]) -> Evidence | None:
         operation = name_of(self._func)
         is_repeatable = experiments.is_repeatable(self._func, self._args, self._kwargs)
         if symptom is Symptom.DTYPE and not is_repeatable and (suspect := losses.failing_in_backward()):

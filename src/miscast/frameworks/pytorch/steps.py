@@ -1,0 +1,61 @@
+"""Counts the program's optimizer steps, and stops it at `--max-steps`."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from miscast.frameworks import active
+from miscast.frameworks.patches import Patches
+
+# A gradient scaler skips updates while it halves its scale, from 2**16. One that skips more may never do otherwise.
+MAX_FREE_SKIPS = 16
+
+
+def install(patches: Patches, limit: int) -> None:
+    steps = _Steps(limit)
+    patches.on_undo(register_optimizer_step_pre_hook(steps.before_update).remove)
+    patches.wrap(Optimizer, "__init__", steps.make_optimizer)
+    patches.wrap(torch.amp.GradScaler, "step", steps.scaled_step)
+
+
+class _Steps:
+    """Optimizers that take turns, as in a GAN, share a step. The next begins when one of them comes round again."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._begun = self._updates = self._skips = 0
+        self._in_this_step: set[int] = set()
+
+    def before_update(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
+        self._updates += 1
+        caller = sys._getframe(1)  # PyTorch puts this one function around the `step` of every optimizer
+        outer = caller.f_back
+        while outer is not None and outer.f_code is not caller.f_code:
+            outer = outer.f_back
+        if outer is None:  # else it is part of the step of a wrapper, or of a subclass
+            self._count(optimizer)
+
+    def make_optimizer(self, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        self._in_this_step.clear()  # a program may make a new one for each step
+        initialise(*args, **kwargs)
+
+    def scaled_step(self, step: Callable[..., Any], scaler: Any, /, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        updates = self._updates
+        result = step(scaler, optimizer, *args, **kwargs)
+        if updates == self._updates:
+            self._skips += 1
+            if self._skips > MAX_FREE_SKIPS:
+                self._count(optimizer)
+        return result
+
+    def _count(self, optimizer: Optimizer) -> None:
+        if not self._in_this_step or id(optimizer) in self._in_this_step:
+            self._begun += 1
+            self._in_this_step.clear()
+        if self._begun > self._limit:
+            active.host.stop_program("--max-steps")
+        self._in_this_step.add(id(optimizer))

@@ -1,0 +1,93 @@
+"""Ends the passes over a `tf.data` dataset early, under `--max-batches`."""
+
+import opcode
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.autograph.impl import api
+from tensorflow.python.data.ops import iterator_ops
+
+from miscast.frameworks import active, guard
+from miscast.frameworks.patches import Patches
+from miscast.model.shortfalls import Shortfall
+from miscast.source.ownership import IS_USER_FILE
+
+_PASS = "_miscast_pass"  # on an iterator that may end early
+
+
+@dataclass
+class _Pass:
+    limit: int
+    all_batches: int | None
+    batches: int = 0
+    rows: int = 0
+
+
+def limit(patches: Patches, batches: int) -> None:
+    patches.wrap(tf.data.Dataset, "__iter__", partial(_iterate, batches))
+    patches.wrap(api._TRANSPILER.get_extra_locals()["ag__"], "for_stmt", partial(_loop_in_graph, batches))
+    patches.wrap(iterator_ops.OwnedIterator, "_next_internal", _next_batch)
+    patches.wrap(iterator_ops.IteratorSpec, "_to_components", _hand_to_graph)
+
+
+def _iterate(limit: int, iterate: Callable[[Any], Any], dataset: Any) -> Any:
+    """An endless dataset that the program steps through with `next` has no passes, and must not run dry."""
+    caller = _outside_tensorflow(sys._getframe(2))
+    is_loop = opcode.opname[caller.f_code.co_code[caller.f_lasti]] == "GET_ITER"
+    is_endless = not is_loop and tf.executing_eagerly() and dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+    is_keras = caller.f_globals.get("__name__", "").startswith("keras.")  # its own adapter ends its epochs
+    is_ours = guard.state.busy
+    is_element = type(dataset).__name__ == "_VariantDataset" and tf.executing_eagerly()  # as a window is
+    if is_endless or is_keras or is_ours or is_element:
+        return iterate(dataset)
+    iterator, length = iterate(dataset.take(limit)), _length_of(dataset)
+    if length is None or length > limit:
+        vars(iterator)[_PASS] = _Pass(limit, length)
+    return iterator
+
+
+def _next_batch(next_batch: Callable[[Any], Any], iterator: Any) -> Any:
+    current: _Pass | None = vars(iterator).get(_PASS)
+    if current is None:
+        return next_batch(iterator)
+    if not tf.executing_eagerly():
+        active.host.cut_pass()
+        return next_batch(iterator)
+    if current.batches == current.limit:  # a dataset of unknown length is taken to have more
+        active.host.cut_pass(Shortfall(current.batches, current.rows, current.all_batches))
+    batch = next_batch(iterator)
+    shapes = (each.shape for each in tf.nest.flatten(batch) if isinstance(each, tf.Tensor))
+    current.batches += 1
+    current.rows += next((shape[0] for shape in shapes if shape.rank), 1)
+    return batch
+
+
+def _hand_to_graph(to_components: Callable[[Any, Any], Any], spec: Any, iterator: Any) -> Any:
+    if _PASS in vars(iterator):  # how far a graph reads cannot be seen
+        active.host.cut_pass()
+    return to_components(spec, iterator)
+
+
+def _outside_tensorflow(frame: FrameType) -> FrameType:
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(("tensorflow.", "miscast.")):
+        frame = frame.f_back
+    return frame
+
+
+def _loop_in_graph(limit: int, loop: Callable[..., Any], iterable: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(iterable, tf.data.Dataset) and IS_USER_FILE[sys._getframe(2).f_code.co_filename]:
+        if (length := _length_of(iterable)) is None or length > limit:
+            active.host.cut_pass()
+        iterable = iterable.take(limit)
+    return loop(iterable, *args, **kwargs)
+
+
+def _length_of(dataset: Any) -> int | None:
+    """None if it is endless or unknown, as it is while a graph is being built."""
+    length = int(dataset.cardinality()) if tf.executing_eagerly() else -1
+    return length if length >= 0 else None

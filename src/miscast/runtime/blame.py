@@ -1,0 +1,84 @@
+"""Tells the program's own errors from those that we caused, by a limit or by refusing something."""
+
+import opcode
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from miscast.model.evidence import Evidence
+from miscast.model.operands import Role
+from miscast.runtime import tracebacks
+from miscast.runtime.events import Cut, Failure
+
+_BEFORE_A_NEW_ERROR = "During handling of the above exception, another exception occurred:"
+_OF_ANOTHER_PROCESS = frozenset(
+    {"BrokenProcessPool", "CalledProcessError", "ChildFailedError", "ProcessExitedException", "SignalException"}
+    | {"BrokenPipeError", "DistNetworkError", "SIGTERMException"}
+)
+_OF_A_LOST_PEER = re.compile(
+    r"Connection (closed|reset) by peer|DataLoader worker \(pid.*(exited unexpectedly|signal: Terminated)"
+)
+
+
+def excuse_for(error: BaseException, excused_texts: Collection[str]) -> str | None:
+    """The text of the excused error that this one is, or wraps, or is a copy of from another process."""
+    for link in _wrapped(error):
+        # A copy may quote a whole traceback, of which only the last error is the one that was raised.
+        text = tracebacks.text_of(link).rpartition(_BEFORE_A_NEW_ERROR)[2]
+        for excused in excused_texts:
+            if excused in (text or type(link).__name__):
+                return excused
+    return None
+
+
+def failure_of(error: BaseException) -> Failure:
+    text = tracebacks.text_of(error)
+    is_secondhand = type(error).__name__ in _OF_ANOTHER_PROCESS or bool(_OF_A_LOST_PEER.search(text))
+    location = next(iter(tracebacks.user_stack(error)), None)
+    return Failure(location, frozenset(_numbers_in(text)), is_secondhand)
+
+
+def may_be_of_a_cut(evidence: Evidence, cuts: Iterable[Cut]) -> bool:
+    """Whether shapes that do not fit might fit in a run with no limit."""
+    sizes = _sizes_at_issue(evidence)
+    return any(cut.stopped or (cut.shortfall and cut.shortfall.explains(sizes)) for cut in cuts)
+
+
+def _sizes_at_issue(evidence: Evidence) -> set[int]:
+    shaped = [operand for operand in evidence.operands if operand.shape is not None]
+    shapes = [operand.shape or () for operand in shaped]
+    if not evidence.is_direct and any(operand.role is Role.WEIGHT for operand in shaped):
+        data = [operand.shape or () for operand in shaped if operand.role is not Role.WEIGHT]
+        return {size for shape in data for size in shape[1:] if size}  # a layer takes any number of rows
+    sizes = [{size for size in shape if size} for shape in shapes]
+    shared = set.intersection(*sizes) if len(sizes) > 1 else set()
+    return _numbers_in(evidence.message or "").union(*sizes) - shared if sizes else set()
+
+
+def _numbers_in(text: str) -> set[int]:
+    last_line = text.strip().rpartition("\n")[2]  # what precedes it may be a traceback, with line numbers
+    return {int(digits) for digits in re.findall(r"(?<![\w.])\d{1,15}(?!\d)|(?<=\dx)\d{1,15}(?!\d)", last_line)}
+
+
+def _wrapped(error: BaseException) -> Iterator[BaseException]:
+    """The error and those that it only passes on, outermost first."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__ or (link.__context__ if _passes_on_its_context(link) else None)
+
+
+def _passes_on_its_context(error: BaseException) -> bool:
+    """A handler that raises in other words does. One that tries something else, and fails at it, does not."""
+    trail, context = tracebacks.entries(error.__traceback__), error.__context__
+    if not trail or context is None or context.__traceback__ is None:
+        return False
+    handler, last = context.__traceback__, trail[-1]
+    if isinstance(error, SystemExit):
+        return True
+    if opcode.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS":
+        return False
+    frames = [entry.tb_frame for entry in trail]
+    below = trail[frames.index(handler.tb_frame) :] if handler.tb_frame in frames else trail
+    return last.tb_frame is handler.tb_frame or not any(map(tracebacks.is_users, below))

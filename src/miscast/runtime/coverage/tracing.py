@@ -1,0 +1,90 @@
+"""Follows lines with `sys.settrace`, on Python 3.11. That slows every call, so it rests while a library is imported."""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from importlib import _bootstrap
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from miscast.frameworks.patches import Patches
+
+if TYPE_CHECKING:
+    from miscast.runtime.coverage.recorder import Recorder
+
+_get_trace, _set_trace = sys.gettrace, sys.settrace
+
+
+def follow(recorder: "Recorder", running: list[FrameType]) -> None:
+    if _get_trace() is not None or threading.active_count() > 1:  # a debugger's place, or threads out of our reach
+        recorder.give_up()
+        return
+    tracer = _Tracer(recorder)
+    patches = Patches()
+    patches.wrap(vars(_bootstrap)["_ModuleLockManager"], "__exit__", tracer.leave_import)
+    # Programs ask this to learn whether they are being debugged.
+    patches.wrap(sys, "gettrace", lambda get: None if isinstance(get(), _Hook) else get())
+    threading.settrace(tracer.enter_thread)
+    for frame in running:
+        frame.f_trace = tracer.on_line
+    tracer.resume()
+
+
+class _Hook(partial[Any]):
+    """Only the interpreter holds one, so it dies when a debugger takes its place or when a call of it fails."""
+
+
+class _Thread(threading.local):
+    importing: str | None = None
+    alarm: object = None
+
+
+class _Tracer:
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder, self._thread = recorder, _Thread()
+        seen, reach, enter_module = recorder.lines, recorder.reach, self._enter_module
+
+        def on_line(frame: FrameType, event: str, argument: object) -> Any:
+            if event == "line":
+                reach(frame.f_code.co_filename, frame.f_lineno)
+            return on_line
+
+        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+            code = frame.f_code
+            if code.co_name == "<module>":
+                enter_module(frame)
+            return None if seen[code.co_filename] is None else on_line
+
+        self.on_line, self._on_call = on_line, on_call
+
+    def enter_thread(self, frame: FrameType, event: str, argument: object) -> Any:
+        self.resume()
+        return self._on_call(frame, event, argument)
+
+    def resume(self) -> None:
+        hook = _Hook(self._on_call)
+        self._thread.alarm = weakref.ref(hook, partial(self._on_loss, threading.get_ident()))
+        _set_trace(hook)
+
+    def leave_import(self, release: Callable[..., None], lock: Any, /, *details: object) -> None:
+        release(lock, *details)
+        if self._thread.importing == lock._name:
+            self._thread.importing = None
+            if _get_trace() is None:
+                self.resume()
+            else:
+                self._recorder.give_up()
+
+    def _enter_module(self, frame: FrameType) -> None:
+        if self._recorder.lines[frame.f_code.co_filename] is not None:
+            self._recorder.enter_module(frame.f_code.co_filename)
+        elif getattr(spec := frame.f_globals.get("__spec__"), "_initializing", False) and spec is not None:
+            self._thread.importing, self._thread.alarm = spec.name, None
+            _set_trace(None)
+
+    def _on_loss(self, thread: int, hook: object) -> None:
+        has_ended = thread != threading.get_ident() or sys._getframe().f_back is None
+        if not has_ended:
+            self._recorder.give_up()

@@ -1,0 +1,114 @@
+"""Guesses from names alone which statements compute with tensors, for code that never ran and so cannot be observed."""
+
+import ast
+import builtins
+from collections.abc import Iterable, Iterator
+
+from miscast.source.files import FunctionNode, SourceFile
+
+_LIBRARIES = frozenset(
+    {"accelerate", "diffusers", "einops", "equinox", "flax", "jax", "keras", "lightning", "optax", "peft"}
+    | {"pytorch_lightning", "tensorflow", "timm", "torch", "torchaudio", "torchmetrics", "torchvision", "transformers"}
+)
+_METHODS = frozenset(
+    {"argmax", "backward", "bfloat16", "cpu", "cuda", "detach", "eval", "evaluate", "fit", "float", "forward"}
+    | {"generate", "half", "item", "load_state_dict", "long", "numpy", "permute", "predict", "softmax", "squeeze"}
+    | {"state_dict", "to", "topk", "unsqueeze", "view", "zero_grad"}
+)
+_PLAIN_RESULTS = frozenset({"item", "tolist", "numel", "size", "dim", "is_available", "device_count"})
+_MAX_ROUNDS = 6  # how many calls or assignments away from a framework a name may be
+
+
+class TensorCode:
+    def __init__(self, files: Iterable[SourceFile]) -> None:
+        self._definitions: set[str] = set()  # functions and classes, of any file
+        self._values = {file: set(_imported_from_libraries(file.tree)) for file in files}  # variables and attributes
+        bindings = [(file, *binding) for file in self._values for binding in _bindings(file)]
+        for _ in range(_MAX_ROUNDS):
+            unknown = []
+            for file, names, value in bindings:
+                if isinstance(value, FunctionNode | ast.ClassDef):
+                    known, is_tensor = self._definitions, self.is_in(value, file) or self._inherits(value, file)
+                else:
+                    known, is_tensor = self._values[file], self._yields_tensor(value, file)
+                if is_tensor:
+                    known.update(names)
+                else:
+                    unknown.append((file, names, value))
+            if len(unknown) == len(bindings):
+                break
+            bindings = unknown
+
+    def is_in(self, code: ast.AST, file: SourceFile) -> bool:
+        return any(self._is_operation(node, file) for node in ast.walk(code))
+
+    def _is_operation(self, node: ast.AST, file: SourceFile) -> bool:
+        if isinstance(node, ast.BinOp):
+            return any(self._is_known(side, file) for side in (node.left, node.right))
+        if not isinstance(node, ast.Call):
+            return False
+        callee = node.func
+        if isinstance(callee, ast.Attribute):
+            return callee.attr in _METHODS or callee.attr in self._definitions or self._is_known(callee, file)
+        if isinstance(callee, ast.Name) and callee.id not in vars(builtins):
+            is_given_one = any(self._is_known(each, file) for each in node.args)
+            if callee.id in self._definitions or is_given_one or _is_parameter(callee, file):
+                return True
+        return self._is_known(callee, file)
+
+    def _is_known(self, node: ast.AST, file: SourceFile) -> bool:
+        """Whether it is, or is reached from, a name that holds a framework, a model or a tensor."""
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            if isinstance(node, ast.Attribute) and node.attr in self._values[file]:
+                return True
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self._values[file]
+
+    def _yields_tensor(self, value: ast.AST, file: SourceFile) -> bool:
+        if isinstance(value, ast.Call):
+            if isinstance(value.func, ast.Attribute) and value.func.attr in _PLAIN_RESULTS:
+                return False
+            if isinstance(value.func, ast.Name) and value.func.id in ("enumerate", "iter", "next", "zip"):
+                return any(self._yields_tensor(each, file) for each in value.args)
+        parts = value.elts if isinstance(value, ast.Tuple) else [value]
+        return any(self._is_known(each, file) or self._is_operation(each, file) for each in parts)
+
+    def _inherits(self, definition: ast.AST, file: SourceFile) -> bool:
+        return isinstance(definition, ast.ClassDef) and any(self._is_known(base, file) for base in definition.bases)
+
+
+def _imported_from_libraries(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                module = (node.module or "") if isinstance(node, ast.ImportFrom) else alias.name
+                if module.partition(".")[0] in _LIBRARIES:
+                    yield alias.asname or alias.name.partition(".")[0]
+
+
+def _bindings(file: SourceFile) -> Iterator[tuple[list[str], ast.AST]]:
+    for node in ast.walk(file.tree):
+        if isinstance(node, FunctionNode | ast.ClassDef) and not node.name.startswith("__"):
+            yield [node.name], node
+        elif isinstance(node, ast.Assign):
+            yield [name for target in node.targets for name in _names_in(target)], node.value
+        elif isinstance(node, ast.AnnAssign) and node.value:
+            yield _names_in(node.target), node.value
+        elif isinstance(node, ast.For):
+            yield _names_in(node.target), node.iter
+        elif isinstance(node, ast.arg) and node.annotation:
+            yield [node.arg], node.annotation
+
+
+def _names_in(target: ast.AST) -> list[str]:
+    if isinstance(target, ast.Tuple | ast.List):
+        return [name for each in target.elts for name in _names_in(each)]
+    return [target.id] if isinstance(target, ast.Name) else [target.attr] if isinstance(target, ast.Attribute) else []
+
+
+def _is_parameter(name: ast.Name, file: SourceFile) -> bool:
+    """A function that is handed in and called is most often a model or a loss."""
+    node: ast.AST | None = name
+    while node is not None and not isinstance(node, FunctionNode):
+        node = file.parents.get(node)
+    return node is not None and any(each.arg == name.id for each in (*node.args.args, *node.args.kwonlyargs))

@@ -1,0 +1,95 @@
+"""A shortened run names the tensor code that it never reached, and never a line that ran."""
+
+from textwrap import dedent
+
+import pytest
+
+CUT = "for batch in torch.utils.data.DataLoader(torch.ones(9, 2)): pass\n"
+NEVER = "def never():\n    return torch.ones(1)  # missed\n"
+
+
+@pytest.fixture
+def check(miscast, write):
+    """The places must cover the lines marked `# missed`, and no other."""
+
+    def check(program, *flags):
+        text = write("a.py", program).read_text()
+        outcome = miscast("run", *(flags or ("--max-batches", "2")), "a.py")
+        assert outcome.status == 0, outcome.stderr
+        listed = {n for place in outcome.report["unreached"] for n in range(place["line"], place["end_line"] + 1)}
+        assert listed == {n for n, line in enumerate(text.splitlines(), 1) if line.endswith("# missed")}
+        return outcome
+
+    return check
+
+
+def test_functions_branches_and_what_follows_the_loop(check):
+    program = """
+        import torch
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        def evaluate(net):
+            "Its score."
+            score = net(torch.ones(1, 2))  # missed
+            print("evaluating")  # missed
+            return score.item()  # missed
+        def log(text):
+            print(text.upper())
+        for step in range(1, 1000):
+            try:
+                model(torch.ones(2)).sum().backward()
+            except MemoryError:
+                torch.cuda.empty_cache()
+            optimizer.step()
+            if step % 500 == 0:
+                log("half way")
+                evaluate(model)  # missed
+        torch.save(model, "last.pt")  # missed
+        """
+    outcome = check(program, "--max-steps", "2", "--strict")
+    assert "not reached: `evaluate` (a.py:6-8); a.py:19, 20" in outcome.stderr
+
+
+ELSEWHERE = {
+    "thread": "import threading\nthread = threading.Thread(target=work)\nthread.start(); thread.join()",
+    "worker": "list(torch.utils.data.DataLoader([1], num_workers=1, collate_fn=work))",
+    "child that is killed": """
+        import multiprocessing, os
+        child = multiprocessing.get_context("fork").Process(target=lambda: (work(), os.kill(os.getpid(), 9)))
+        child.start(); child.join()
+        """,
+    "after an import": "import colorsys, wave, xml.dom.minidom\nwork()",
+    "after a failed import": "try: import msilib\nexcept ImportError: work()",
+    "torchscript": "torch.jit.script(work)(torch.ones(1))",
+}
+
+
+@pytest.mark.parametrize("place", ELSEWHERE)
+def test_code_that_ran_elsewhere_is_not_listed(check, place):
+    work = "def work(x=torch.ones(1)):\n    return torch.ones(1) + 1\n"
+    check(f"import torch\n{work}{NEVER}{dedent(ELSEWHERE[place])}\n{CUT}")
+
+
+def test_nothing_that_ran_under_another_tracer_is_listed(miscast, write):
+    write("a.py", f"import sys, torch\nassert not sys.gettrace()\nsys.settrace(lambda *_: None)\ntorch.ones(1)\n{CUT}")
+    outcome = miscast("run", "--max-batches", "2", "a.py")
+    assert (outcome.status, outcome.report["unreached"]) == (0, [])
+
+
+@pytest.mark.parametrize(("importer", "lines"), [("    import torch", [6]), ("    __import__('torch')", [])])
+def test_a_framework_that_is_imported_late(bare_miscast, write, importer, lines):
+    program = f"""
+def early(model):
+    model()
+def never(model):
+    "Nobody calls it."
+    model()
+def main():
+    early(list)
+{importer}
+    list(__import__("torch").utils.data.DataLoader(range(9)))
+main()
+"""
+    write("a.py", "# A script.\n" + program.lstrip())
+    outcome = bare_miscast("run", "--max-batches", "2", "a.py")
+    assert [place["line"] for place in outcome.report["unreached"]] == lines

@@ -1,0 +1,140 @@
+"""A report never says that all is well of a program that crashed, nor blames it for what we did."""
+
+import json
+import signal
+from textwrap import dedent
+
+import pytest
+
+from miscast.model.settings import Settings
+from miscast.runtime.events import Crash, Cut, Entry, Excuse, Failure
+from miscast.runtime.verdict import conclude
+
+OWN, OF_A_PEER = Failure(None, frozenset(), False), Failure(None, frozenset(), True)
+STEPS, TIME, EXCUSED = Cut("--max-steps", True), Cut("--timeout", True), Excuse("refused", True)
+LOADER = """
+import numpy as np, torch
+features, labels, model = torch.randn(100, 4), torch.zeros(100), torch.nn.Linear(4, 3)
+loader = torch.utils.data.DataLoader(features, 10)
+scores = torch.cat([model(batch) for batch in loader])
+"""
+REFUSING = """
+import concurrent.futures, multiprocessing, sys, threading
+from miscast.runtime import process
+def upload():
+    error = OSError("the upload was refused")
+    process.current.excuse(error, "an upload was not sent")
+    raise error
+"""
+
+
+@pytest.mark.parametrize(
+    ("events", "status", "outcome"),
+    [
+        ([], 0, "finished"),
+        ([], -signal.SIGSEGV, "failed"),
+        ([], -signal.SIGTERM, "interrupted"),
+        ([TIME], -signal.SIGKILL, "stopped"),
+        ([TIME, OWN], 1, "stopped"),
+        ([OWN, Crash("", (), False), TIME], -signal.SIGTERM, "failed"),
+        ([STEPS, OF_A_PEER], 1, "stopped"),
+        ([OWN, STEPS], 1, "failed"),
+        ([EXCUSED], 0, "finished"),
+        ([EXCUSED, OF_A_PEER], 1, "stopped"),
+        ([EXCUSED, OWN], 1, "failed"),
+    ],
+)
+def test_the_outcome(events, status, outcome):
+    entries = [Entry(event, at, at) for at, event in enumerate(events)]
+    report = conclude(entries, status, Settings(max_steps=1, timeout=1))
+    assert report.outcome == outcome and report.ending
+
+
+def test_a_timeout_that_never_came_says_so():
+    assert conclude([], 0, Settings(timeout=9)).ending == ("--timeout cut nothing: the run ended within 9 s.",)
+
+
+def test_no_format_calls_a_crash_a_success(bare_miscast, write):
+    write("a.py", "import no_such_module")
+    text, github = (bare_miscast("run", "--format", name, "a.py") for name in ("text", "github"))
+    assert text.report["outcome"] == "failed"
+    for outcome in (text, github):
+        assert "no findings" not in outcome.stderr and "The program exited with status 1." in outcome.stderr
+    assert "::error title=miscast (failed)::" in github.stderr
+    sarif = bare_miscast("run", "--format", "sarif", "a.py").stderr
+    assert not json.loads(sarif[sarif.index("{") :])["runs"][0]["invocations"][0]["executionSuccessful"]
+
+
+@pytest.mark.parametrize(
+    ("line", "rules", "ending"),
+    [
+        ("scores.argmax(1) == labels", [], "is probably the cause"),
+        ("scores.flatten() + torch.zeros(300)", [], "is probably the cause"),
+        ("scores.view(100, 3)", [], "is probably the cause"),
+        ("scores.argmax(1).tolist() + np.zeros(100)", [], "is probably the cause"),
+        ("scores.tolist()[50]", [], "may be the cause"),
+        ("model(scores)", ["shape-mismatch"], None),
+        ("scores + torch.zeros(len(scores), 7)", ["shape-mismatch"], None),
+        ("scores.cuda()[:, 0] + labels[:20]", ["device-mismatch"], None),
+    ],
+)
+def test_a_crash_after_a_cut(miscast, write, line, rules, ending):
+    write("a.py", LOADER + line)
+    outcome = miscast("run", "--virtual", "cuda", "--max-batches", "2", "a.py")
+    assert ([each["rule"] for each in outcome.findings], outcome.report["outcome"]) == (rules, "failed")
+    assert f"--max-batches {ending}" in outcome.report["ending"][-1] if ending else not outcome.report["ending"]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("upload()", "stopped"),
+        ("try: upload()\nexcept OSError as error: raise RuntimeError('no luck') from error", "stopped"),
+        ("try: upload()\nexcept OSError: raise RuntimeError('no luck')", "stopped"),
+        ("try: upload()\nexcept OSError: sys.exit(2)", "stopped"),
+        ("multiprocessing.get_context('fork').Pool(1).apply(upload)", "stopped"),
+        ("concurrent.futures.ThreadPoolExecutor().submit(upload).result()", "stopped"),
+        ("try: upload()\nexcept OSError: pass", "finished"),
+        ("try: upload()\nexcept OSError: print(misspelled)", "failed"),
+        ("try: upload()\nfinally: print(misspelled)", "failed"),
+        ("try: upload()\nexcept OSError as error: raise ExceptionGroup('', [error, KeyError()]) from None", "failed"),
+        (
+            "child = multiprocessing.get_context('fork').Process(target=upload); child.start(); child.join(); 1/0",
+            "failed",
+        ),
+    ],
+)
+def test_an_excused_error(bare_miscast, write, body, expected):
+    write("a.py", REFUSING + body)
+    outcome = bare_miscast("run", "a.py")
+    assert outcome.report["outcome"] == expected
+    assert ("Traceback" in outcome.stderr) == (expected == "failed")
+    assert ("the rest was not checked" in outcome.stderr) == (expected == "stopped")
+
+
+@pytest.mark.parametrize("flags", [(), ("--keep-going",)])
+@pytest.mark.parametrize(("ending", "rules"), [("raise errors[-1]", ["device-mismatch"]), ("print(errors)", [])])
+def test_an_error_that_is_kept_is_judged_if_it_is_raised_again(miscast, write, flags, ending, rules):
+    program = """
+        import torch
+        errors = []
+        for _ in range(2):
+            try:
+                torch.nn.Linear(2, 2).cuda()(torch.ones(2))
+            except RuntimeError as error:
+                errors.append(error)
+        assert len(errors) == 2
+        """
+    write("a.py", dedent(program) + ending)
+    outcome = miscast("run", "--virtual", "cuda", *flags, "a.py")
+    assert ([each["rule"] for each in outcome.findings], outcome.status) == (rules, len(rules))
+
+
+def test_a_frozen_exception_prints_as_under_python(bare_miscast, write):
+    write(
+        "a.py",
+        "import dataclasses\n@dataclasses.dataclass(frozen=True)\nclass No(Exception): why: str\nraise No('rate')",
+    )
+    outcome = bare_miscast("run", "a.py")
+    assert (outcome.status, outcome.report["internal_errors"]) == (1, [])
+    assert "No: rate" in outcome.stderr and outcome.stderr.count('  File "') == 1
