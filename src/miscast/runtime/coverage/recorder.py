@@ -102,7 +102,7 @@ class Recorder:
     def _hand_to_converter(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """A compiler runs a copy of the function that it reads, so any of its lines may have run."""
         subject = args[0] if args else None
-        code = subject.__code__ if inspect.isfunction(subject) or inspect.ismethod(subject) else subject  # type: ignore[attr-defined]
+        code = subject.__code__ if inspect.isfunction(subject) or inspect.ismethod(subject) else subject
         if isinstance(code, CodeType) and self.lines[code.co_filename] is not None and not _is_only_looking():
             path, first = _place(code.co_filename, code.co_firstlineno)
             last = max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
