@@ -45,7 +45,8 @@ def report(write):
         (finding, lines, nowhere),
         (Unchecked("a kernel", span),),
         (InternalError("KeyError: 1", "Traceback\nKeyError: 1"),),
-        lost_files=(("/a", "/b"),),
+        outcome="failed",
+        ending=("The program exited with status 2.",),
     )
 
 
@@ -117,7 +118,7 @@ def test_sarif_keeps_text_as_text_and_locates_every_result(report, tmp_path):
     assert [result["level"] for result in results] == ["error", "note", "warning"]
     assert all(run["tool"]["driver"]["rules"][each["ruleIndex"]]["id"] == each["ruleId"] for each in results)
     (invocation,) = run["invocations"]
-    assert (invocation["executionSuccessful"], len(invocation["toolExecutionNotifications"])) == (False, 2)
+    assert (invocation["executionSuccessful"], len(invocation["toolExecutionNotifications"])) == (False, 3)
 
 
 def test_a_sarif_fix_mends_the_program(miscast, write, tmp_path):

@@ -34,7 +34,7 @@ def assert_same(folder, *program):
     watched = python("-m", "miscast", "run", "--report", "report.json", *program, cwd=folder, stdin="typed")
     *stderr, summary = watched.stderr.splitlines()
     assert (watched.status, watched.stdout, stderr) == (plain.status, plain.stdout, plain.stderr.splitlines())
-    assert summary.startswith("miscast: no findings")
+    assert summary.startswith("miscast: the program was not checked" if plain.status else "miscast: no findings")
     assert (folder / "report.json").exists()
 
 

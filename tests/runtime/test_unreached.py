@@ -93,3 +93,21 @@ main()
     write("a.py", "# A script.\n" + program.lstrip())
     outcome = bare_miscast("run", "--max-batches", "2", "a.py")
     assert [place["line"] for place in outcome.report["unreached"]] == lines
+
+
+def test_an_imported_module_is_followed_to_its_end_but_for_its_own_demonstration(miscast, write):
+    module = """
+        import dataclasses, torch, wave
+        @dataclasses.dataclass
+        class Options:
+            size: int = 1
+        class Net(torch.nn.Module):
+            def forward(self):
+                return torch.ones(1)
+        if __name__ == "__main__":
+            Net()()
+        """
+    write("net.py", module)
+    write("a.py", f"import torch, net\n{CUT}")
+    outcome = miscast("run", "--max-batches", "2", "a.py")
+    assert "not reached: `Net.forward` (net.py:7)\n" in outcome.stderr

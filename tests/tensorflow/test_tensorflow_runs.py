@@ -292,3 +292,65 @@ def test_a_python_float_is_named_beside_the_integers_that_it_meets(miscast, writ
     program(write, "counts, floor = tf.constant([1, 4]), 2.5\ntf.maximum(counts, floor)\n")
     [finding] = miscast("run", "program.py").findings
     assert finding["message"] == "`floor` is float32, but `counts` is int32"
+
+
+FIT = "model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]); model.compile('sgd', 'mse')\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_cut"),
+    [
+        ("list(tf.data.Dataset.range(2))", False),
+        ("list(tf.data.Dataset.range(3))", True),
+        ("next(iter(tf.data.Dataset.range(9)))", False),
+        ("tf.function(lambda rows: next(rows))(iter(tf.data.Dataset.range(9)))", True),
+        (FIT + "model.fit(np.ones((4, 1)), np.ones(4), batch_size=2, verbose=0)", False),
+        (FIT + "model.fit(np.ones((5, 1)), np.ones(5), batch_size=2, verbose=0)", True),
+    ],
+)
+def test_max_batches_says_when_it_cut_nothing(miscast, write, body, is_cut):
+    program(write, body)
+    outcome = miscast("run", "--max-batches", "2", "program.py")
+    assert (outcome.status, "--max-batches cut nothing" in outcome.stderr) == (0, not is_cut), outcome.stderr
+
+
+@pytest.mark.parametrize(
+    "short",
+    [
+        "tf.concat(list(tf.data.Dataset.from_tensor_slices(tf.ones((50, 1))).batch(5)), 0)",
+        "tf.constant(model.predict(np.ones((50, 1)), batch_size=5, verbose=0))",
+    ],
+)
+def test_a_shape_that_max_batches_changed_is_no_finding(miscast, write, short):
+    program(write, f"{FIT}{short} - tf.ones((50, 1))")
+    outcome = miscast("run", "--max-batches", "2", "program.py")
+    assert outcome.findings == [] and "--max-batches is probably the cause" in outcome.stderr
+
+
+def test_converted_functions_and_generators_count_as_reached(miscast, write):
+    program(
+        write,
+        """
+        @tf.function
+        def double(x):
+            return tf.multiply(x, 2)
+        def rows():
+            while True:
+                yield tf.ones(())
+        def never():
+            return tf.ones(())
+        for row in tf.data.Dataset.from_generator(rows, output_signature=tf.TensorSpec(())):
+            double(row)
+        """,
+    )
+    outcome = miscast("run", "--max-batches", "2", "program.py")
+    assert [place["function"] for place in outcome.report["unreached"]] == ["never"]
+
+
+@pytest.mark.parametrize(
+    "fault", ["tf.ones(2) + tf.ones(2, tf.int32)", "jax.lax.add(jax.numpy.ones(2), jax.numpy.ones(2, int))"]
+)
+def test_an_error_that_is_kept_and_raised_later_is_judged(miscast, write, fault):
+    program(write, f"import jax\ntry:\n    {fault}\nexcept Exception as error:\n    last = error\nraise last")
+    outcome = miscast("run", "--keep-going", "program.py")
+    assert [(each["rule"], each["repaired"]) for each in outcome.findings] == [("dtype-mismatch", False)]

@@ -78,9 +78,12 @@ class _Tracer:
                 self._recorder.give_up()
 
     def _enter_module(self, frame: FrameType) -> None:
-        if self._recorder.lines[frame.f_code.co_filename] is not None:
-            self._recorder.enter_module(frame.f_code.co_filename)
-        elif getattr(spec := frame.f_globals.get("__spec__"), "_initializing", False) and spec is not None:
+        filename = frame.f_code.co_filename
+        spec: Any = frame.f_globals.get("__spec__")
+        if self._recorder.lines[filename] is not None:
+            self._recorder.enter_module(filename)
+        # `dataclass` and others run generated text in the globals of a module of the user's.
+        elif getattr(spec, "_initializing", False) and spec.origin == filename:
             self._thread.importing, self._thread.alarm = spec.name, None
             _set_trace(None)
 
