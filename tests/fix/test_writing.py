@@ -35,6 +35,38 @@ def test_the_files_form_is_kept_in_the_diff_and_on_disk(tmp_path, before, line, 
     assert path.read_bytes() == after
 
 
+@pytest.mark.parametrize("tool", [("git", "apply"), ("patch", "-p1", "--batch")], ids=["git", "patch"])
+@pytest.mark.parametrize(
+    ("is_repository", "start", "names", "elsewhere"),
+    [
+        (True, ".", ["a/src/lib.py"], None),
+        (True, "a", ["a/src/lib.py", "a/train.py"], None),
+        (True, "a/scripts", ["a/src/lib.py"], "."),
+        (True, "a/scripts", ["a/scripts/train.py", "lib.py"], "."),
+        (False, "a", ["a/src/lib.py"], None),
+        (False, "a/scripts", ["a/src/lib.py", "a/scripts/train.py"], "a"),
+    ],
+)
+def test_the_diff_applies_wherever_the_run_started(write, tmp_path, tool, is_repository, start, names, elsewhere):
+    paths = [write(name, "x = 1\n") for name in names]
+    (tmp_path / start).mkdir(exist_ok=True)
+    if is_repository:
+        subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    patch = Patch().edited(map(edit, paths), NEVER)
+    folder = writing.folder_to_apply_in(patch, str(tmp_path / start))
+    assert folder == (elsewhere and str(tmp_path / elsewhere))
+    subprocess.run(tool, input=writing.diff(patch, str(tmp_path / start)), cwd=folder or tmp_path / start, check=True)
+    assert [path.read_text() for path in paths] == ["x = 2\n"] * len(paths)
+
+
+def test_git_refuses_the_diff_in_the_wrong_folder_and_skips_nothing(write, tmp_path):
+    paths = [write("lib.py", "x = 1\n"), write("scripts/train.py", "x = 1\n")]
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    diff = writing.diff(Patch().edited(map(edit, paths), NEVER), str(tmp_path / "scripts"))
+    assert subprocess.run(["git", "apply"], input=diff, cwd=tmp_path / "scripts").returncode == 1
+    assert [path.read_text() for path in paths] == ["x = 1\n"] * 2
+
+
 def test_mode_and_links_are_kept(write, tmp_path):
     real, link = write("real.py", "x = 1\n"), tmp_path / "link.py"
     real.chmod(0o751)

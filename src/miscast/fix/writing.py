@@ -7,6 +7,7 @@ import shutil
 import stat
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 from miscast.fix.patch import Patch, PatchedFile
 from miscast.runtime.signals import uninterrupted
@@ -14,16 +15,32 @@ from miscast.source.edits import EditError
 
 
 def diff(patch: Patch, start: str) -> bytes:
-    """In each file's own encoding and line endings, so that `git apply` and `patch -p1` take it."""
-    lines = []
+    """In each file's own encoding and line endings, so that `git apply` and `patch -p1` take it.
+
+    It has no `diff --git` line, with which git would read paths from the repository's root, and in a subfolder skip
+    those outside it without a word.
+    """
+    lines, folder = [], folder_to_apply_in(patch, start) or start
     for file in patch.files:
-        name = os.fsencode(_relative(file.path, start).replace(os.sep, "/"))
+        name = os.fsencode(_relative(file.path, folder).replace(os.sep, "/"))
         before, after = io.BytesIO(file.before).readlines(), io.BytesIO(file.after).readlines()
         for line in difflib.diff_bytes(
             difflib.unified_diff, before, after, _header(b"a/" + name), _header(b"b/" + name)
         ):
             lines.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
     return b"".join(lines)
+
+
+def folder_to_apply_in(patch: Patch, start: str) -> str | None:
+    """The folder that the diff's paths begin in, if that is not `start`. Neither tool takes a path with `..` in it."""
+    start = os.path.realpath(start)
+    try:
+        common = Path(os.path.commonpath([start, *(file.path for file in patch.files)]))
+    except ValueError:  # on another drive of Windows
+        return None
+    if common == Path(start):
+        return None
+    return str(next((folder for folder in (common, *common.parents) if os.path.exists(folder / ".git")), common))
 
 
 def write(patch: Patch) -> None:
