@@ -1,4 +1,4 @@
-"""Runs a saved notebook from top to bottom, as a fresh kernel would. IPython is started only for a magic."""
+"""Runs a saved notebook from top to bottom, as a fresh kernel would. IPython is started only if a cell needs it."""
 
 import __future__
 
@@ -7,6 +7,7 @@ import builtins
 import inspect
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache, partial
@@ -14,10 +15,14 @@ from importlib.util import find_spec
 from types import CodeType, ModuleType
 from typing import Any
 
-from miscast.runtime import process
+from miscast.runtime import notebook_results, process
+from miscast.runtime.imports import own_imports
 from miscast.runtime.program import UsageError
 from miscast.source import cells
 from miscast.source.notebooks import CodeCell, Notebook, NotebookError
+
+_IMPORTS_IPYTHON = re.compile(r"\b(from|import) [\w, ]*\bIPython\b")
+_NEED_A_RUNNING_LOOP = frozenset({"create_task", "get_running_loop"})
 
 
 def read(target: str) -> Notebook:
@@ -44,31 +49,88 @@ def run(main: ModuleType, path: str, notebook: Notebook) -> None:
     os.chdir(os.path.dirname(path))
     os.environ.setdefault("MPLBACKEND", "agg")  # in a notebook, `plt.show()` waits for no window
     vars(main).update(get_ipython=partial(_shell, main))
-    vars(builtins).setdefault("display", _display)
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    vars(builtins).setdefault("display", notebook_results.display)
+    kernel = _Kernel(main, path, notebook)
     for cell in notebook.cells:
+        with suppress(*([Exception] if "raises-exception" in cell.tags else [])):
+            kernel.run(cell)
+
+
+class _Kernel:
+    def __init__(self, main: ModuleType, path: str, notebook: Notebook) -> None:
+        self._main, self._path = main, path
+        self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self._count = 0
+        self._installing_cell: int | None = None
+        self._awaits = any(re.search(r"\b(await|async)\b", cell.source) for cell in notebook.cells)
+        has_results = any(notebook_results.are_read_in(cell.python.parse()) for cell in notebook.cells)
+        self._results = notebook_results.Results(vars(main)) if has_results else None
+
+    def run(self, cell: CodeCell) -> None:
+        self._count += bool(cell.source.strip())
+        self._note_installs(cell)
+        code = self._compile(cell)
+        self._flags |= code.co_flags & __future__.annotations.compiler_flag
+        if _IMPORTS_IPYTHON.search(cell.source) and find_spec("IPython"):
+            _shell(self._main)  # else IPython's own `get_ipython` gives None
+        try:
+            with _captured(cell, self._main):
+                self._execute(code)
+        except Exception as error:
+            if "raises-exception" not in cell.tags:
+                self._excuse(error, cell)
+            raise
+        if self._results:
+            self._results.keep(self._count)
+
+    def _note_installs(self, cell: CodeCell) -> None:
         for command in cell.python.installs:
+            self._installing_cell = self._installing_cell or cell.number
             if process.current:
                 process.current.notice(f"cell {cell.number}: skipped `{ascii(command)[1:-1]}`, which changes packages")
-        with suppress(*([Exception] if "raises-exception" in cell.tags else [])), _captured(cell, main):
-            code = _compile(cell, path, flags)
-            flags |= code.co_flags & __future__.annotations.compiler_flag
-            result = eval(code, vars(main))
-            if code.co_flags & inspect.CO_COROUTINE:
-                _event_loop().run_until_complete(result)
 
+    def _compile(self, cell: CodeCell) -> CodeType:
+        """The joined source grows as cells run, so the last definition in it is the one in force."""
+        python, place = cell.python, cell.publish(self._path)
+        lines = [(place.heading + line, 0) for line in range(1, len(python.lines) + 1)]
+        cells.COMPILED[place.name] = cells.Compiled(self._path, lines)
+        source: str | ast.Module = "\n".join(python.lines)
+        uses_colab = "colab" in cell.source and "google" in cell.source
+        if (python.heading or uses_colab or self._results) and (tree := python.parse()):
+            source = ast.increment_lineno(tree, -1)
+            if python.heading:
+                source.body[:1] = vars(source.body[0])["body"]
+            if self._results:
+                self._results.catch(source, python.lines)
+            if uses_colab:
+                from miscast.runtime import notebook_colab
 
-def _compile(cell: CodeCell, path: str, flags: int) -> CodeType:
-    """The joined source grows as cells run, so the last definition in it is the one in force."""
-    python, place = cell.python, cell.publish(path)
-    lines = [(place.heading + line, 0) for line in range(1, len(python.lines) + 1)]
-    cells.COMPILED[place.name] = cells.Compiled(path, lines)
-    source: str | ast.Module = "\n".join(python.lines)
-    if python.heading and (tree := python.parse()):
-        source = ast.increment_lineno(tree, -1)
-        source.body[:1] = vars(source.body[0])["body"]
-    code: CodeType = compile(source, place.name, "exec", flags, dont_inherit=True)
-    return code
+                source = notebook_colab.redirect_imports(source)
+        code: CodeType = compile(source, place.name, "exec", self._flags, dont_inherit=True)
+        return code
+
+    def _execute(self, code: CodeType) -> None:
+        """A kernel's loop is always running. Ours runs only for cells that need it, so `asyncio.run` works too."""
+        variables = vars(self._main)
+
+        async def in_the_loop() -> None:
+            eval(code, variables)
+
+        loop = _event_loop() if self._awaits else None
+        if loop and code.co_flags & inspect.CO_COROUTINE:
+            loop.run_until_complete(eval(code, variables))
+        elif loop and not _NEED_A_RUNNING_LOOP.isdisjoint(code.co_names):
+            loop.run_until_complete(in_the_loop())
+        else:
+            eval(code, variables)
+
+    def _excuse(self, error: Exception, cell: CodeCell) -> None:
+        with own_imports():
+            from miscast.runtime.notebook_excuses import excuse_for
+
+            reason = excuse_for(error, self._installing_cell)
+        if reason and process.current:
+            process.current.excuse(error, f"cell {cell.number} could not run: {reason}")
 
 
 def _captured_name(cell: CodeCell) -> str | None:
@@ -99,13 +161,15 @@ def _shell(main: ModuleType) -> Any:
     return notebook_shell.start(main)
 
 
-def _display(*values: object, **options: object) -> None:
-    for value in values:
-        print(repr(value))
+def _event_loop() -> Any:
+    import asyncio
+
+    asyncio.set_event_loop(_new_event_loop())  # `asyncio.run` unsets it
+    return _new_event_loop()
 
 
 @cache
-def _event_loop() -> Any:
+def _new_event_loop() -> Any:
     import asyncio
 
     return asyncio.new_event_loop()

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 
 LINE_BREAK = re.compile(r"\r\n|\r|\n")
 
+SHELL_MAGICS = {"shell": "bash", "bash": "bash", "sh": "sh"}  # with the program of each
+
 _HOLD_PYTHON = frozenset({"capture", "prun", "time", "timeit"})
 _FOR_THE_FRONT_END = re.compile(
-    r"(aimport|autoreload|autosave|config|debug|matplotlib|miscast|pdb|tensorboard|xmode)\b"
-    r"|(re|un)?load_ext\s+(autoreload|miscast|tensorboard)\b"
+    r"(aimport|autoreload|autosave|config|debug|matplotlib|miscast|pdb|tensorboard|tensorflow_version|xmode)\b"
+    r"|(re|un)?load_ext\s+(autoreload|google\.colab|miscast|tensorboard)\b"
 )
 _INSTALLS = re.compile(
     r"\b(pip[\d.]*|conda|(micro)?mamba|apt(-get)?)\s+(-\S+\s+)*((un)?install|update|upgrade|remove)\b"
 )
+_SHELL_LINE = re.compile(r"^(?![ \t]*#)(\\\n|.)+", re.MULTILINE)
 _TIMER = re.compile(r"%%?(time(it)?|prun)\b(\s+(-[nrplsTD]\s*[\w.]+|-[a-z]\b|--[\w-]+))*\s*")
 _COMMAND = re.compile(r"(?P<indent>\s*)(?P<target>[\w.,*\[\]() \t]+=\s*)?(?P<escape>!!?(?!=)|%(?=[^\W\d]))(?P<rest>.*)")
 _HELP = re.compile(r"(\s*)(\?.*|%{0,2}[\w.*\[\]-]+\?\??\s*)")
@@ -58,12 +61,12 @@ class Translation:
 def translate(source: str) -> Translation:
     result = Translation(LINE_BREAK.split(source))
     lines = result.lines
-    filled = [index for index, line in enumerate(lines) if line.strip()]
-    for index in filled:
+    for index in _filled(lines):  # Colab puts a cell's title, which is a comment, above its magic
         if not lines[index].lstrip().startswith("%%"):
             break
         if not _translate_cell_magic(result, index):
             return result
+    filled = _filled(lines)
     if len(filled) == 1 and (bare := _BARE.fullmatch(lines[filled[0]].strip())):
         lines[filled[0]] = f"if {bare[1]!r} not in globals(): {_call(result, '%', bare[0])}"
     elif not result.parse():
@@ -72,6 +75,10 @@ def translate(source: str) -> Translation:
             _translate_line(result, index)
             index = _after_statement(lines, index)
     return result
+
+
+def _filled(lines: list[str]) -> list[int]:
+    return [index for index, line in enumerate(lines) if line.strip()[:1] not in ("", "#")]
 
 
 def _translate_cell_magic(result: Translation, index: int) -> bool:
@@ -87,11 +94,20 @@ def _translate_cell_magic(result: Translation, index: int) -> bool:
     if name in ("writefile", "file"):
         result.writes = re.sub(r"(^|\s)(-a|--append)\b", "", arguments).strip(" '\"")
     body = "\n".join(lines[index + 1 :]).removesuffix("\n") + "\n"
+    if name in SHELL_MAGICS:
+        body = _SHELL_LINE.sub(lambda command: _unless_install(result, command[0]), body)
     lines[index:] = [""] * (len(lines) - index)
     if not name.endswith("?"):
         result.commands.append(f"{line}\n{body}")
         lines[index] = f"get_ipython().run_cell_magic({name!r}, {arguments!r}, {body!r})"
     return False
+
+
+def _unless_install(result: Translation, command: str) -> str:
+    if not _INSTALLS.search(command):
+        return command
+    result.installs.append(command.strip())
+    return ":"
 
 
 def _translate_line(result: Translation, index: int) -> None:

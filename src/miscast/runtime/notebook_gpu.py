@@ -1,0 +1,49 @@
+"""Answers a notebook's `!nvidia-smi` for the virtual GPU, on a machine that has no driver to ask."""
+
+import os
+import re
+import shlex
+import subprocess
+from functools import cache
+
+from miscast.model.settings import Settings
+
+NAME, MEMORY_MIB, CAPABILITY = "Virtual GPU", 80 * 1024, "8.0"
+
+_CALL = re.compile(
+    r"(?P<before>(?:^|[;&|(`])\s*)(?:/[\w/]*/)?nvidia-smi(?![\w.-])(?P<options>(?:(?! \d>)[^;&|)`<>#\n])*)", re.M
+)
+_QUERY = re.compile(r"--query-gpu[= ]['\"]?([\w.,]+)")
+
+
+def answered(command: str, settings: Settings) -> str:
+    """The shell command, with each `nvidia-smi` in it replaced by one that prints the answer."""
+    if os.name != "posix" or settings.virtual not in ("auto", "cuda") or not _CALL.search(command) or _has_driver():
+        return command
+    return _CALL.sub(
+        lambda call: f"{call['before']}printf '%s\\n' {shlex.join(_answer(call['options'], settings.gpus))} ", command
+    )
+
+
+def _answer(options: str, gpus: int) -> list[str]:
+    if query := _QUERY.search(options):
+        fields, unit = query[1].split(","), "" if "nounits" in options else " MiB"
+        known = {"name": NAME, "gpu_name": NAME, "count": gpus, "compute_cap": CAPABILITY}
+        known |= dict.fromkeys(("memory.total", "memory.free"), f"{MEMORY_MIB}{unit}") | {"memory.used": f"0{unit}"}
+        rows = [[{**known, "index": index}.get(field, "[N/A]") for field in fields] for index in range(gpus)]
+        header = [f"{field} [MiB]" if field.startswith("memory.") else field for field in fields]
+        return [", ".join(map(str, row)) for row in ([] if "noheader" in options else [header]) + rows]
+    if {"-L", "--list-gpus"} & set(options.split()):
+        return [f"GPU {index}: {NAME}" for index in range(gpus)]
+    return [
+        "This machine has no NVIDIA driver. miscast offers PyTorch a virtual GPU, which computes on the CPU.",
+        *(f"GPU {index}: {NAME}, {MEMORY_MIB} MiB, compute capability {CAPABILITY}" for index in range(gpus)),
+    ]
+
+
+@cache
+def _has_driver() -> bool:
+    try:
+        return subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+    except OSError:
+        return False
