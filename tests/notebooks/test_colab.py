@@ -115,7 +115,7 @@ def test_what_cannot_work_here_is_unchecked(run, source, reason):
     outcome = run(source, "print('later')")
     (message,) = unchecked(outcome)
     assert reason in message and "Traceback" not in outcome.stderr
-    assert (outcome.findings, outcome.stdout) == ([], "")
+    assert (outcome.report["outcome"], outcome.findings, outcome.stdout) == ("stopped", [], "")
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_what_cannot_work_here_is_unchecked(run, source, reason):
 )
 def test_the_notebooks_own_errors_are_not_excused(run, source):
     outcome = run(source)
-    assert (outcome.status, "Traceback" in outcome.stderr, unchecked(outcome)) == (1, True, [])
+    assert (outcome.status, outcome.report["outcome"], unchecked(outcome)) == (1, "failed", [])
 
 
 @no_driver

@@ -193,6 +193,12 @@ def test_magics_without_ipython_say_what_to_install(save, tmp_path):
     assert outcome.status == 2 and "cell 2 need IPython (pip install ipython)" in outcome.stderr
 
 
+def test_a_cell_prints_any_text_in_any_locale(save, tmp_path):
+    save(document("print('é')"))
+    outcome = python("-m", "miscast", "run", "book.ipynb", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"})
+    assert (outcome.status, outcome.stdout) == (0, "\\xe9\n")
+
+
 def test_a_script_loads_nothing_of_this(write, tmp_path):
     write("a.py", "import sys\nprint([m for m in sys.modules if 'notebook' in m or m.startswith('miscast.api')])")
     assert python("-m", "miscast", "run", "a.py", cwd=tmp_path).stdout == "[]\n"

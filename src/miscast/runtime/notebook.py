@@ -8,6 +8,7 @@ import inspect
 import io
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache, partial
@@ -48,6 +49,8 @@ def run(main: ModuleType, path: str, notebook: Notebook) -> None:
     cells.CELLS.pop(path, None)  # a forked trial has those of the process that reports
     os.chdir(os.path.dirname(path))
     os.environ.setdefault("MPLBACKEND", "agg")  # in a notebook, `plt.show()` waits for no window
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a kernel prints any text, whatever the locale
     vars(main).update(get_ipython=partial(_shell, main))
     vars(builtins).setdefault("display", notebook_results.display)
     kernel = _Kernel(main, path, notebook)
