@@ -146,3 +146,22 @@ def test_a_place_in_a_notebook_names_no_line_of_the_file(miscast, write):
     (location,) = result["locations"]
     assert (location["properties"], "region" in location["physicalLocation"]) == ({"cell": 2, "line": 1}, False)
     assert ",file=book.ipynb::" in miscast("run", "--format", "github", "book.ipynb").stderr
+
+
+def test_every_format_tells_what_was_not_reached_and_what_became_of_the_files(tmp_path):
+    span, start = Span(str(tmp_path / "a.py"), 4, 5, 6, 9, "evaluate"), str(tmp_path)
+    report = Report(outcome="stopped", unreached=(span,), discarded_files=(str(tmp_path / "last.pt"),))
+    github = formats.render("github", report, start)
+    assert (
+        "::notice title=miscast (not reached),file=a.py,line=4,endLine=6::not reached: `evaluate` (a.py:4-6)" in github
+    )
+    assert "thrown away (--keep-outputs FOLDER keeps it): last.pt" in github
+    assert "is kept in /out" in formats.render("github", replace(report, kept_in="/out"), start)
+    (invocation,) = json.loads(formats.render("sarif", report, start))["runs"][0]["invocations"]
+    (notification,) = invocation["toolExecutionNotifications"]
+    assert (
+        invocation["executionSuccessful"]
+        and notification["locations"][0]["physicalLocation"]["region"]["startLine"] == 4
+    )
+    data = json.loads(formats.render("json", report, start))
+    assert (data["discarded_files"], data["kept_in"], data["restored_files"]) == (["last.pt"], None, [])

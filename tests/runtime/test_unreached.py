@@ -1,5 +1,6 @@
 """A shortened run names the tensor code that it never reached, and never a line that ran."""
 
+import json
 from textwrap import dedent
 
 import pytest
@@ -111,3 +112,11 @@ def test_an_imported_module_is_followed_to_its_end_but_for_its_own_demonstration
     write("a.py", f"import torch, net\n{CUT}")
     outcome = miscast("run", "--max-batches", "2", "a.py")
     assert "not reached: `Net.forward` (net.py:7)\n" in outcome.stderr
+
+
+def test_a_notebook_is_told_by_cell(miscast, tmp_path):
+    sources = ["import torch", NEVER, CUT]
+    cells = [{"cell_type": "code", "source": source, "metadata": {}, "outputs": []} for source in sources]
+    (tmp_path / "a.ipynb").write_text(json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": cells}))
+    (place,) = miscast("run", "--max-batches", "2", "a.ipynb").report["unreached"]
+    assert (place["cell"], place["line"], place["function"]) == (2, 2, "never")

@@ -5,6 +5,7 @@ import signal
 from textwrap import dedent
 
 import pytest
+from support.commands import python
 
 from miscast.model.settings import Settings
 from miscast.runtime.events import Crash, Cut, Entry, Excuse, Failure
@@ -138,3 +139,21 @@ def test_a_frozen_exception_prints_as_under_python(bare_miscast, write):
     outcome = bare_miscast("run", "a.py")
     assert (outcome.status, outcome.report["internal_errors"]) == (1, [])
     assert "No: rate" in outcome.stderr and outcome.stderr.count('  File "') == 1
+
+
+def test_a_thread_that_crashed_is_mentioned(bare_miscast, write):
+    write("a.py", "import threading\nthreading.Thread(target=lambda: 1 / 0).start()")
+    outcome = bare_miscast("run", "a.py")
+    assert outcome.status == 0 and "An error ended a thread" in outcome.report["ending"][0]
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome"), [("pass", "finished"), ("1 / 0", "failed"), ("raise KeyboardInterrupt", "interrupted")]
+)
+def test_the_outcome_under_pytest_and_watch(write, tmp_path, body, outcome):
+    write("test_a.py", f"def test_it():\n    {body}")
+    printed = python("-m", "pytest", "--miscast", "--miscast-report=report.json", cwd=tmp_path).stdout
+    assert json.loads((tmp_path / "report.json").read_text())["outcome"] == outcome
+    write("a.py", f"import miscast\ntry:\n    with miscast.watch() as found: {body}\nfinally:\n    print(found)")
+    for text in (printed, python("a.py", cwd=tmp_path).stdout):
+        assert ("no findings" in text) == (outcome == "finished")

@@ -61,10 +61,7 @@ def _execute(program: Program, session: Session, debug: Callable[[BaseException]
         status = 0
     elif isinstance(error, SystemExit):
         status = _exit_status(error)
-        if status and (handled := _caught_by_library(error)):
-            session.conclude(handled)
-        elif status and session.is_excused(error):
-            session.conclude(error)
+        session.conclude_exit(error)
     else:
         status = _crash(session, error, is_first_process=os.getpid() == pid)
         if debug and isinstance(error, Exception) and os.getpid() == pid:
@@ -115,14 +112,6 @@ def _exit_status(stop: SystemExit) -> int:
     with suppress(Exception):
         print(stop.code, file=sys.stderr)
     return 1
-
-
-def _caught_by_library(stop: SystemExit) -> BaseException | None:
-    """Command-line frameworks print the program's error and exit. The user did not catch that one."""
-    error = stop.__context__
-    if error is None or error.__traceback__ is None or tracebacks.is_users(error.__traceback__):
-        return None
-    return error
 
 
 def _crash(session: Session, error: BaseException, *, is_first_process: bool) -> int:

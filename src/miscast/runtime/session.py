@@ -152,7 +152,18 @@ class Session:
         return False
 
     def is_excused(self, error: BaseException) -> bool:
-        return all(map(self._excuse_for, _leaves(error)))
+        with self._guarded():
+            return all(map(self._excuse_for, _leaves(error)))
+        return False
+
+    def conclude_exit(self, stop: SystemExit) -> None:
+        """Command-line frameworks and `torch.multiprocessing.spawn` catch an error and exit. The user did not."""
+        error = stop.__context__
+        if stop.code and error is not None and error.__traceback__ is not None:
+            if not tracebacks.is_users(error.__traceback__):
+                self.conclude(error)
+            elif self.is_excused(stop):
+                self.conclude(stop)
 
     def unchecked(self, message: str) -> None:
         with self._guarded():

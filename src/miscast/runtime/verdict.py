@@ -62,6 +62,10 @@ class _Run:
         elif outcome == "failed" and not _has_fatal_finding(report):
             yield f"The program exited with status {self._status}." if self._status else "The program crashed."
             yield from self._suspicion()
+        if outcome in ("finished", "stopped") and any(
+            each.location and not each.is_secondhand for each in self._failures
+        ):
+            yield "An error ended a thread or a child process, so the rest of that was not checked."
 
     def idle_limits(self) -> Iterator[str]:
         settings = self._settings

@@ -31,6 +31,8 @@ class _Steps:
         self._in_this_step: set[int] = set()
 
     def before_update(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
+        if torch.compiler.is_dynamo_compiling():
+            torch._dynamo.graph_break()  # a graph would not count
         self._updates += 1
         caller = sys._getframe(1)  # PyTorch puts this one function around the `step` of every optimizer
         outer = caller.f_back

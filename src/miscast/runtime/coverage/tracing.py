@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from importlib import _bootstrap
-from types import FrameType
+from inspect import CO_NEWLOCALS
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 from miscast.frameworks.patches import Patches
@@ -14,6 +15,7 @@ from miscast.frameworks.patches import Patches
 if TYPE_CHECKING:
     from miscast.runtime.coverage.recorder import Recorder
 
+_Trace = Callable[[FrameType, str, Any], Any]
 _get_trace, _set_trace = sys.gettrace, sys.settrace
 
 
@@ -28,7 +30,7 @@ def follow(recorder: "Recorder", running: list[FrameType]) -> None:
     patches.wrap(sys, "gettrace", lambda get: None if isinstance(get(), _Hook) else get())
     threading.settrace(tracer.enter_thread)
     for frame in running:
-        frame.f_trace = tracer.on_line
+        frame.f_trace = tracer.tracer_of(frame.f_code)
     tracer.resume()
 
 
@@ -44,20 +46,36 @@ class _Thread(threading.local):
 class _Tracer:
     def __init__(self, recorder: "Recorder") -> None:
         self._recorder, self._thread = recorder, _Thread()
-        seen, reach, enter_module = recorder.lines, recorder.reach, self._enter_module
+        # By the id of a code object, which the entry keeps alive: the lines that have yet to run, and their tracer.
+        self._followed: dict[int, tuple[CodeType, set[int], _Trace]] = {}
+        seen, enter_module, tracer_of = recorder.lines, self._enter_module, self.tracer_of
 
-        def on_line(frame: FrameType, event: str, argument: object) -> Any:
-            if event == "line":
-                reach(frame.f_code.co_filename, frame.f_lineno)
-            return on_line
-
-        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+        def on_call(frame: FrameType, event: str, argument: object) -> _Trace | None:
             code = frame.f_code
             if code.co_name == "<module>":
                 enter_module(frame)
-            return None if seen[code.co_filename] is None else on_line
+            return None if seen[code.co_filename] is None else tracer_of(code)
 
-        self.on_line, self._on_call = on_line, on_call
+        self._on_call = on_call
+
+    def tracer_of(self, code: CodeType) -> _Trace | None:
+        """None once every line has run."""
+        _, unseen, on_line = self._followed.get(id(code)) or self._follow(code)
+        return on_line if unseen else None
+
+    def _follow(self, code: CodeType) -> tuple[CodeType, set[int], _Trace]:
+        unseen = {line for *_, line in code.co_lines() if line}
+        if len(unseen) > 1 and code.co_flags & CO_NEWLOCALS and code.co_name.isidentifier():
+            unseen.discard(code.co_firstlineno)  # the `def`, for which no event comes
+
+        def on_line(frame: FrameType, event: str, argument: object) -> _Trace:
+            if frame.f_lineno in unseen and event == "line":
+                self._recorder.reach(code.co_filename, frame.f_lineno)
+                unseen.discard(frame.f_lineno)
+            return on_line
+
+        followed = self._followed[id(code)] = code, unseen, on_line
+        return followed
 
     def enter_thread(self, frame: FrameType, event: str, argument: object) -> Any:
         self.resume()
