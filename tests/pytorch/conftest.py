@@ -15,6 +15,7 @@ class RecordingHost:
     settings: Settings
     evidence: list = field(default_factory=list)
     unchecked_messages: list = field(default_factory=list)
+    excused: list = field(default_factory=list)
     notices: list = field(default_factory=list)
     internal_errors: list = field(default_factory=list)
     run: tuple | None = None
@@ -25,6 +26,10 @@ class RecordingHost:
 
     def unchecked(self, message):
         self.unchecked_messages.append(message)
+
+    def excuse(self, error, message):
+        self.excused.append(error)
+        self.unchecked(message)
 
     def notice(self, message):
         self.notices.append(message)

@@ -50,6 +50,11 @@ def link(how: How, operation: str, place: Place, dtype: Any, device: str | None,
     return found
 
 
+def devices_seen() -> set[str | None]:
+    """Every device that a tensor of this process is known to have been on."""
+    return {each.device for each in list(_links.values())}
+
+
 def _without_middle_step(chain: Link) -> Link | None:
     """Both ends matter most: where the tensor was made, and what happened to it last."""
     if chain.depth == KEPT_ROOT_DEPTH + 1 or chain.parent is None:

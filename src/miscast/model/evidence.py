@@ -49,6 +49,7 @@ class Symptom(Enum):
     INVERTED_BYTES = "inverted bytes"
     FLOAT64_ON_GPU = "float64 on gpu"
     REPEATED_COPY = "repeated copy"
+    GPU_UNUSED = "gpu unused"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,4 +67,5 @@ class Evidence:
     scopes: tuple["Scope", ...] = ()
     variables: tuple["Operand", ...] = ()  # the operands that are TensorFlow variables, and must keep their precision
     contract: "Contract | None" = None
+    places: tuple[Span, ...] = ()  # other lines that took part, in the order in which they ran
     details: Mapping[str, str] = field(default_factory=dict)  # facts that only one symptom has

@@ -41,6 +41,7 @@ _JUDGES = {
     Symptom.INVERTED_BYTES: "inverted_byte_mask.judge",
     Symptom.FLOAT64_ON_GPU: "float64_on_gpu.judge",
     Symptom.REPEATED_COPY: "repeated_copy.judge",
+    Symptom.GPU_UNUSED: "gpu_unused.judge",
 }
 
 

@@ -68,3 +68,61 @@ def test_downloaded_kernels_are_declined_unless_the_user_chose(adapted, monkeypa
 def test_metal_shaders_are_refused(virtual_mps):
     with pytest.raises(NotImplementedError, match=LIMIT):
         torch.mps.compile_shader("kernel void nothing() {}")
+
+
+@pytest.mark.skipif(torch.backends.cuda.is_built(), reason="the CUDA build has these parts")
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: torch.cuda.tunable.enable(),
+        lambda: torch._C._CudaStreamBase(),
+        lambda: torch.backends.cuda.preferred_linalg_library("cusolver"),
+        lambda: torch.distributed.ProcessGroupNCCL,
+        lambda: exec("from torch._C import _cuda_tunableop_enable"),
+        lambda: torch.histc(torch.ones(2, device="cuda").long(), 2, out=torch.ones(2, device="cuda").long()),
+    ],
+)
+def test_a_part_that_only_hardware_has_is_excused(virtual_cuda, use):
+    with pytest.raises((RuntimeError, AttributeError, ImportError)) as raised:
+        use()
+    assert virtual_cuda.adapter.examine(raised.value) is None
+    assert (set(virtual_cuda.excused), virtual_cuda.evidence) == ({raised.value}, [])
+
+
+def insist_on_cuda():
+    assert torch.ones(1).is_cuda, "x must be a CUDA tensor"
+
+
+@pytest.mark.parametrize(
+    ("virtual", "fault"),
+    [
+        ("cuda", insist_on_cuda),
+        ("cuda", lambda: torch.cuda.is_avaliable()),
+        ("cuda", lambda: torch.ones(1, device="mps")),
+        ("cuda", lambda: torch.linalg.inv(torch.ones(2, 2, device="cuda").half())),
+        ("cuda", lambda: torch.ones(2, device="cuda").long().softmax(0)),
+        ("cuda", lambda: torch.ones(2, device="cuda").to_mkldnn()),
+        ("mps", lambda: torch.ones(1, device="cuda")),
+    ],
+)
+def test_what_would_fail_on_hardware_is_not_excused(adapted, virtual, fault):
+    with adapted(virtual=virtual) as host:
+        with pytest.raises((RuntimeError, AttributeError, AssertionError)) as raised:
+            fault()
+        host.adapter.examine(raised.value)
+    assert (host.excused, host.unchecked_messages) == ([], [])
+
+
+def test_a_gap_stops_the_run_and_does_not_fail_it(miscast, write):
+    write("train.py", "import torch\ntorch.cuda.CUDAGraph()")
+    report = miscast("run", "--virtual", "cuda", "train.py").report
+    assert (report["outcome"], report["findings"], len(report["unchecked"])) == ("stopped", [], 1)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine without a GPU")
+@pytest.mark.parametrize("call", ["torch.ones(1, device='cuda')", "torch.ones(1).cuda()"])
+def test_a_call_out_of_the_modes_sight_is_unchecked(miscast, write, call):
+    """In a process of its own, since PyTorch never forgets that it has initialised CUDA."""
+    write("train.py", f"import torch\nwith torch._C.DisableTorchFunction():\n    {call}")
+    report = miscast("run", "--virtual", "cuda", "train.py").report
+    assert (report["findings"], len(report["unchecked"])) == ([], 1)

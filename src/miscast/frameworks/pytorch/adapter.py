@@ -7,9 +7,9 @@ import torch
 from miscast.frameworks.active import serve
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.protocol import Host
-from miscast.frameworks.pytorch import machine, mode, ranks, releases, tags, writers
-from miscast.frameworks.pytorch.diagnosis import hooks
-from miscast.frameworks.pytorch.virtual import api, serialization, sharing, unsupported
+from miscast.frameworks.pytorch import dynamo, machine, mode, ranks, releases, tags, writers
+from miscast.frameworks.pytorch.diagnosis import hooks, unused_gpu
+from miscast.frameworks.pytorch.virtual import api, serialization, sharing
 from miscast.model.evidence import Evidence
 
 
@@ -28,6 +28,8 @@ class PyTorchAdapter:
             machine.virtual = None if has_real_gpu else "cuda"
         else:
             machine.virtual = None if settings.virtual == "off" else settings.virtual
+        if not machine.virtual:
+            self._patches = dynamo.TransparentPatches()
         machine.gpus = settings.gpus if machine.virtual == "cuda" else 0
         device = machine.virtual or ("cuda" if has_real_gpu else "cpu")
         self._host.describe_run({"torch": str(torch.__version__)}, device, machine.virtual is not None)
@@ -40,6 +42,8 @@ class PyTorchAdapter:
         serialization.install(self._patches)
         sharing.install(self._patches)
         hooks.install(self._patches)
+        if settings.track and device != "cpu":
+            unused_gpu.install(self._patches)
         mode.install(self._patches)
 
     def uninstall(self) -> None:
@@ -47,8 +51,6 @@ class PyTorchAdapter:
         machine.virtual = None
 
     def examine(self, error: BaseException) -> Evidence | None:
-        if machine.virtual and unsupported.explains(error):
-            return None
         return hooks.examine(error)
 
     def rank(self) -> int | None:

@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_leaves
 
 from miscast.frameworks import active
 from miscast.frameworks.patches import Patches
-from miscast.frameworks.pytorch import machine, modestack, operators
+from miscast.frameworks.pytorch import dynamo, machine, modestack, operators
 from miscast.frameworks.pytorch.calls import Args, Function, Kwargs, map_tensors, tensors_in
 from miscast.frameworks.pytorch.diagnosis import failures
 from miscast.frameworks.pytorch.tags import device_of, link_of, record, set_link, unseen
-from miscast.frameworks.pytorch.virtual import devices, unsupported
+from miscast.frameworks.pytorch.virtual import devices, gaps
 from miscast.model.origins import How
 
 _NAMES_A_GPU = re.compile(r'(aten|prim)::cuda|Device\?? = prim::Constant\[value="(cuda|mps)')
@@ -29,9 +29,10 @@ _graphs: dict[object, str] = {}
 
 
 def install(patches: Patches) -> None:
-    patches.wrap(torch, "compile", _compile)
+    if _runs_eagerly():
+        patches.wrap(torch, "compile", _compile)
     patches.wrap(torch.export, "export", _export)
-    patches.when_imported("torch._dynamo", lambda dynamo: _install_in_dynamo(patches, dynamo))
+    patches.when_imported("torch._dynamo", partial(_install_in_dynamo, patches))
     for name in ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"):
         patches.wrap(torch.overrides, name, _has_torch_function)
         _register_script_builtin(getattr(torch.overrides, name), patches)
@@ -49,11 +50,19 @@ def install(patches: Patches) -> None:
     patches.on_undo(_restore_stance)
 
 
-def _install_in_dynamo(patches: Patches, dynamo: Any) -> None:
+def _runs_eagerly() -> bool:
+    """Neither a virtual device nor a repair can reach inside a graph."""
+    return bool(machine.virtual) or active.host.settings.keep_going
+
+
+def _install_in_dynamo(patches: Patches, module: Any) -> None:
     """Dynamo's own entry points would trace our mode along with the program."""
-    patches.wrap(dynamo, "optimize", _compile)
+    if _runs_eagerly():
+        patches.wrap(module, "optimize", _compile)
+    else:
+        dynamo.install(patches, module)
     for name in ("explain", "export"):
-        patches.wrap(dynamo, name, partial(_analyse, f"torch._dynamo.{name}"))
+        patches.wrap(module, name, partial(_analyse, f"torch._dynamo.{name}"))
 
 
 def _analyse(name: str, analyse: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -104,6 +113,8 @@ class _Stance:
 def _compile(compile: Function, *args: Any, **kwargs: Any) -> Any:
     """The program still gets its wrapper, whose name is in the keys of a state dict, but nothing is compiled."""
     if _Stance.changed is None:
+        if not machine.virtual:
+            active.host.notice("`torch.compile` runs eagerly in this trial, so that faults inside it can be repaired")
         _Stance.changed = torch.compiler.set_stance("force_eager")
     return compile(*args, **kwargs)
 
@@ -192,7 +203,7 @@ def _run_naming_a_gpu(call: Function, script: Any, args: Args, kwargs: Kwargs) -
     except RuntimeError as error:
         if not re.search("CUDA|MPS|NVIDIA|cuda devices|mps devices", str(error)):
             raise
-        unsupported.refuse("TorchScript code that names a GPU")
+        gaps.refuse("TorchScript code that names a GPU")
 
 
 def _run_unchecked(call: Function, script: Any, args: Args, kwargs: Kwargs) -> Any:

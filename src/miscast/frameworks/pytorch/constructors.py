@@ -75,6 +75,7 @@ def _trace_legacy(result: Tensor, name: str, args: Args) -> Tensor:
 class _LegacyType(type):
     """The metaclass of the stand-ins for `torch.LongTensor` and its kin, whose own classes cannot be patched."""
 
+    __module__, __qualname__ = "torch", "tensortype"  # as Dynamo knows the real classes' own
     _real: Any
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:

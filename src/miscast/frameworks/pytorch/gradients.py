@@ -11,11 +11,11 @@ from torch.autograd.function import BackwardCFunction
 from miscast.frameworks import guard
 from miscast.frameworks.lineage import Link
 from miscast.frameworks.patches import Patches
-from miscast.frameworks.pytorch import machine, modestack
+from miscast.frameworks.pytorch import dynamo, machine, modestack
 from miscast.frameworks.pytorch.calls import Args, Function, Handler, Kwargs, argument, tensors_in
 from miscast.frameworks.pytorch.diagnosis import failures, stray_gradients
 from miscast.frameworks.pytorch.tags import device_of, dtype_of, link_of, set_link, unseen
-from miscast.frameworks.pytorch.virtual import wording
+from miscast.frameworks.pytorch.virtual import devices, kernels, wording
 
 _Base: Any = torch._C.TensorBase
 
@@ -67,6 +67,8 @@ def _adopt(gradient: Any, chain: Link | None) -> Any:
 
 
 def _run_engine(run: Function, *args: Any, **kwargs: Any) -> Any:
+    if dynamo.region.is_compiled:
+        return run(*args, **kwargs)
     if machine.virtual and len(args) > 1 and modestack.is_on():  # in 2.9, `autograd.backward` passes the mode by
         args = (args[0], failures.watched(_checked_seeds, args[0], args[1]), *args[2:])
     with modestack.resumed():
@@ -141,7 +143,12 @@ def _backward(func: Function, args: Args, kwargs: Kwargs) -> Any:
     for keyword in ("gradient", "grad_tensors", "grad_outputs"):
         if kwargs.get(keyword) is not None and machine.virtual:
             kwargs = {**kwargs, keyword: _checked_seeds(args[0], kwargs[keyword])}
-    result = func(*args, **kwargs)
+    try:
+        result = func(*args, **kwargs)
+    except RuntimeError as error:
+        if not failures.was_submitted(error) and any(map(devices.is_virtual, map(device_of, tensors_in(args[:1])))):
+            kernels.refuse_if_gradient_missing(error)
+        raise
     if func is not _GRAD:
         return result
     inputs = args[1]

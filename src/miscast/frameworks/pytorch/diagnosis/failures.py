@@ -6,6 +6,7 @@ from typing import Any
 from miscast.frameworks import active, guard
 from miscast.frameworks.pytorch import machine
 from miscast.frameworks.pytorch.calls import Args, Function, Handler, Kwargs
+from miscast.frameworks.pytorch.virtual import gaps
 
 _INTERCEPTORS = (__name__, "miscast.frameworks.pytorch.mode")
 
@@ -21,6 +22,8 @@ def was_submitted(error: BaseException) -> bool:
 def recover(error: Exception, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Any:
     """Report the failure. Returns the result of the repaired call, or `UNREPAIRED`, and then the caller re-raises."""
     if guard.state.busy or not (machine.virtual or active.host.settings.track):
+        return UNREPAIRED
+    if gaps.excuse_if_ours(error):
         return UNREPAIRED
     call = None
     with guard.investigating():

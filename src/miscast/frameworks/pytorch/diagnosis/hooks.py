@@ -10,6 +10,7 @@ from torch._utils import ExceptionWrapper
 from miscast.frameworks import active, guard
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.pytorch.diagnosis import conversion_checks, failures, loaders, losses, modules, suspicions
+from miscast.frameworks.pytorch.virtual import gaps
 from miscast.model.evidence import Evidence
 
 _STOCK_RECURRENT_FORWARDS = (nn.RNN.forward, nn.LSTM.forward, nn.GRU.forward)
@@ -31,6 +32,8 @@ def install(patches: Patches) -> None:
 
 def examine(error: BaseException) -> Evidence | None:
     with guard.investigating():
+        if gaps.excuse_if_ours(error) or gaps.excuse_if_native(error):
+            return None
         from miscast.frameworks.pytorch.diagnosis import postmortem
 
         return postmortem.examine(error)

@@ -31,7 +31,7 @@ _PATTERNS = [
     (Symptom.NO_FLOAT64, r"MPS framework doesn't support float64|float64 is not supported on MPS"),
     (Symptom.SCALAR_OVERFLOW, r"value cannot be converted to type .* without overflow"),
     (Symptom.MISSING_DEVICE, r"invalid device ordinal|Attempting to deserialize object on (?:a )?(?:CUDA|MPS) device"),
-    (None, r"out of memory|device-side assert|not supported on the virtual GPU"),
+    (None, r"out of memory|device-side assert"),
     (None, r"CUDA error:|CU(?:BLAS|DNN)_STATUS"),  # a kernel's failure may surface in any later call
     (None, r"not compiled with|driver|No CUDA GPUs|Expected one of cpu|Invalid device|requires? grad\b"),
     (Symptom.DTYPE, r"mixed dtype|support \w+ dtypes on"),  # these name the kernel's device

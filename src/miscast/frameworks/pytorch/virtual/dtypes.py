@@ -51,6 +51,7 @@ _SLOW_IN_HALF = frozenset({
 # The CPU also takes float32 parameters with a half-precision input.
 _NORMS_OF_ONE_DTYPE = frozenset({"group_norm", "layer_norm"})
 _CPU_LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype|doesn't support tensors of type")
+_KERNEL_SUFFIX = re.compile(r"(_(out|frame|cpu|kernel|impl|stub))+$")
 _TAKE_OUT_DTYPE = frozenset({"addmm", "baddbmm", "bmm", "mm"})
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 
@@ -137,6 +138,12 @@ def is_only_on_cuda(error: RuntimeError, name: str, args: Args, kwargs: Kwargs) 
         return running_statistics.need_converting(name, args, kwargs)
     is_listed = dtype_of(operands[0]) in _CUDA_ONLY.get(name, ())
     return is_listed and kwargs.get("out") is None and bool(_CPU_LACKS_DTYPE.search(str(error)))
+
+
+def cuda_has_kernel(name: str, kernel: str, scalar_type: str) -> bool:
+    """For a CPU kernel that refused a dtype where `emulate` cannot serve: inside another function, or with `out=`."""
+    found = (dtype for each in (name, _KERNEL_SUFFIX.sub("", kernel)) for dtype in _CUDA_ONLY.get(each, ()))
+    return machine.virtual == "cuda" and scalar_type in map(wording.scalar_type, found)
 
 
 def emulate(name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:

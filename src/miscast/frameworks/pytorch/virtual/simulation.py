@@ -63,7 +63,7 @@ def run(
                 return _run_on_gpu(name, func, args, kwargs, operands, found, gpu, is_mixed)
         return _run_on_gpu(name, func, args, kwargs, operands, found, gpu, is_mixed)
     except RuntimeError as error:
-        kernels.refuse_if_missing(error)
+        kernels.refuse_if_missing(error, name)
         raise
 
 

@@ -1,16 +1,15 @@
 """What cannot be simulated. Each use is recorded as unchecked and raises, so that it never passes in silence."""
 
 import os
-import re
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from miscast.frameworks import active
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.pytorch import machine
 from miscast.frameworks.pytorch.calls import Function
+from miscast.frameworks.pytorch.virtual.gaps import refuse
 
 _CUDA_GRAPH = "a CUDA graph"
 _CUDA_EXTENSION = "a CUDA extension"
@@ -18,14 +17,6 @@ _FOREIGN_STREAM = "a stream from outside PyTorch"
 _RAW_MEMORY = "managing GPU memory directly"
 _RUNTIME_KERNEL = "a GPU kernel compiled at run time"
 _KERNEL_LOADER_SWITCH = "DISABLE_KERNEL_MAPPING"
-
-# What native code says when it finds that the tensor, or the machine, has no real GPU behind it.
-_NEEDS_HARDWARE = re.compile(
-    r"must be an? CUDA tensor|must be on CUDA|is_cuda\(\) to be true|cannot be accessed from Triton"
-    r"|Could not run '(?!aten::)[^']+' with arguments from the 'CPU' backend"
-    r"|CUDA driver version is insufficient|Found no NVIDIA driver|0 active drivers|libcuda\.so"
-    r"|without ATen_cuda library|not linked with support for cuda devices"
-)
 
 
 def install(patches: Patches) -> None:
@@ -44,24 +35,6 @@ def install(patches: Patches) -> None:
     _refuse_instances(patches, torch.cuda.MemPool, _RAW_MEMORY)
     patches.when_imported("torch.utils.cpp_extension", lambda module: patches.wrap(module, "_jit_compile", _compile))
     patches.when_imported("triton", lambda module: _refuse_launches(patches, module))
-
-
-def refuse(what: str) -> NoReturn:
-    message = f"{what} is not supported on the virtual GPU"
-    active.host.unchecked(message)
-    raise NotImplementedError(message)
-
-
-def explains(error: BaseException) -> bool:
-    """Whether an uncaught error shows a limit of ours, and not a fault of the program. If so, says that."""
-    if str(error).endswith("is not supported on the virtual GPU"):
-        return True
-    if machine.virtual != "cuda" or not _NEEDS_HARDWARE.search(str(error)):
-        return False
-    message = "native code that needs a real GPU, such as a CUDA extension, is not supported on the virtual GPU"
-    active.host.unchecked(message)
-    error.add_note(f"miscast: {message}")
-    return True
 
 
 def _decline_downloaded_kernels(patches: Patches) -> None:

@@ -1,0 +1,85 @@
+"""Notices a program that looks for a GPU, finds one, puts nothing on it and trains on the CPU."""
+
+import atexit
+import sys
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from miscast.frameworks import active, guard, lineage
+from miscast.frameworks.patches import Patches
+from miscast.frameworks.pytorch import machine
+from miscast.frameworks.pytorch.calls import Function
+from miscast.frameworks.pytorch.tags import device_of
+from miscast.model.evidence import Evidence, Symptom
+from miscast.source.ownership import IS_USER_FILE
+from miscast.source.positions import span_of
+from miscast.source.sites import Site, here, site_at
+
+_QUESTIONS = frozenset({"is_available", "device_count", "current_accelerator"})
+_ANSWERING = ("torch.cuda", "torch.accelerator", "torch.mps", "miscast.frameworks.")
+
+
+@dataclass
+class _Seen:
+    questions: dict[Site, None] = field(default_factory=dict)
+    first_step: Site | None = None
+    has_stepped: bool = False
+    trains_elsewhere: bool = False
+
+
+def install(patches: Patches) -> None:
+    """The verdict waits for the end of the run, since a later model may yet use the GPU."""
+    seen = _Seen()
+
+    def asked(answer: Function) -> Any:
+        if site := _users_question(sys._getframe(1)):
+            seen.questions[site] = None
+        return answer()
+
+    def stepped(optimizer: Optimizer, *_: object) -> None:
+        if not (torch.compiler.is_dynamo_compiling() or seen.trains_elsewhere or seen.has_stepped):
+            _note_step(seen, optimizer)
+
+    def conclude() -> None:
+        atexit.unregister(conclude)
+        with guard.investigating():
+            _report(seen)
+
+    if machine.virtual == "mps":
+        patches.wrap(torch.backends.mps, "is_available", asked)
+    else:  # beneath `is_available` and `device_count`, which Dynamo must still recognise
+        patches.wrap(torch.cuda, "_is_compiled", asked)
+    patches.on_undo(register_optimizer_step_post_hook(stepped).remove)
+    patches.on_undo(conclude)
+    atexit.register(conclude)
+
+
+def _users_question(frame: FrameType | None) -> Site | None:
+    called = "is_available"
+    while frame is not None and (module := str(frame.f_globals.get("__name__"))).startswith(_ANSWERING):
+        if module.startswith("torch."):
+            called = frame.f_code.co_name
+        frame = frame.f_back
+    if frame is None or called not in _QUESTIONS or not IS_USER_FILE[frame.f_code.co_filename]:
+        return None
+    return site_at(frame.f_code, frame.f_lasti, None)
+
+
+def _note_step(seen: _Seen, optimizer: Optimizer) -> None:
+    with guard.investigating():
+        seen.has_stepped, seen.first_step = True, here()
+        places = {device_of(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+        seen.trains_elsewhere = places != {"cpu"}
+
+
+def _report(seen: _Seen) -> None:
+    if not (seen.questions and seen.first_step) or seen.trains_elsewhere:
+        return
+    if lineage.devices_seen() <= {"cpu", "meta", None} and (machine.virtual == "mps" or torch.cuda.device_count()):
+        stack = tuple(map(span_of, (seen.first_step, *seen.questions)))
+        active.host.judge(Evidence(Symptom.GPU_UNUSED, "step", stack[:1], places=stack[1:]))
