@@ -21,7 +21,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 $(NEAR_THE_SYSTEM)
+	$(BIN)/mypy --config-file .ci/mypy-windows.ini $(NEAR_THE_SYSTEM)
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin $(NEAR_THE_SYSTEM)
 	$(BIN)/lint-imports
 

@@ -27,6 +27,14 @@ from miscast import __version__
         (("run", "--report", "x" * 300, "hello.py"), "too long"),
         (("run", "--output", ".", "hello.py"), "it is a folder"),
         (("run", "--report", "hello.py", "hello.py"), "it is a Python source file"),
+        (("hello.py", "--token", "secret"), "`miscast run hello.py ...`"),
+        (("python3", "-m", "lab.train"), "`miscast run -m lab.train`"),
+        (("run", "--gpus", "2", "python", "-u", "hello.py"), "`miscast run --gpus 2 hello.py`"),
+        (("fix", "uv", "run", "python", "hello.py"), "`miscast fix hello.py`"),
+        (("run", "-m", "pdb", "hello.py"), "`miscast run --pdb hello.py`"),
+        (("run", "train.sh"), "in place of `python`"),
+        (("run", "--keep-outputs", "kept", "hello.py"), "--keep-outputs is for a trial"),
+        (("fix", "--keep-outputs", "hello.py", "hello.py"), "is a file"),
     ],
 )
 def test_one_line_names_the_cause_before_the_program_starts(bare_miscast, write, arguments, cause):
@@ -62,3 +70,39 @@ def test_diagnostics_reach_the_terminal_when_their_folder_has_gone(bare_miscast,
     assert outcome.status == 2
     assert "cannot write" in outcome.stderr
     assert "no findings" in outcome.stderr
+
+
+@pytest.mark.parametrize("option", ["--report", "--output"])
+@pytest.mark.parametrize(
+    ("name", "content", "rest"),
+    [
+        ("best.pt", b"PK\x03\x04\0\0", ("run", "hello.py")),
+        ("config.json", b'{"rate": 1}', ("run", "hello.py")),
+        ("rows.csv", b"1,2", ("run", "hello.py")),
+        ("notes.txt", b"words", ("run", "hello.py", "--corpus=notes.txt")),
+        ("a.log", b"epoch 1", ("explain", "b.log")),
+    ],
+)
+def test_a_report_never_takes_the_place_of_an_input(bare_miscast, write, tmp_path, option, name, content, rest):
+    write("hello.py", "pass"), write("b.log", "epoch 2"), (tmp_path / name).write_bytes(content)
+    outcome = bare_miscast(rest[0], option, name, *rest[1:])
+    assert (outcome.status, (tmp_path / name).read_bytes()) == (2, content)
+
+
+@pytest.mark.parametrize("form", ["text", "json", "sarif", "github"])
+def test_an_earlier_report_is_replaced(scripted, write, form):
+    write("main.py", "from faults import check; check('bad')")
+    assert [scripted("run", "--format", form, "--output", "out.json", "main.py").status for _ in "12"] == [1, 1]
+
+
+def test_the_hint_does_not_repeat_the_programs_arguments(scripted, write):
+    write("main.py", "from faults import check; check('bad')")
+    outcome = scripted("run", "main.py", "--token", "secret", fixes={"bad": [("'bad'", "'good'")]})
+    assert "`miscast fix main.py ...`" in outcome.stderr and "secret" not in outcome.stderr
+
+
+@pytest.mark.parametrize(("text", "is_told"), [("pass", True), ("'--max_steps'", False)])
+def test_an_option_after_the_script_gets_the_right_command(bare_miscast, write, text, is_told):
+    write("main.py", text)
+    outcome = bare_miscast("run", "main.py", "--max-steps", "2")
+    assert ("`miscast run --max-steps N main.py`" in outcome.stderr) == is_told

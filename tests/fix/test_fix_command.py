@@ -127,7 +127,7 @@ def test_the_number_of_runs_is_capped_and_what_is_proven_is_kept(fix):
 def test_every_trial_has_the_same_input_and_files(fix, tmp_path):
     program = "import os\nassert input() == 'typed'\nos.mkdir('out')\nopen('out/log', 'x')\ncheck('a')"
     outcome = fix(program, to_good("a"), "--write", stdin="typed\n")
-    assert (outcome.status, outcome.runs, outcome.report["new_files"]) == (0, 3, ["out/log"])
+    assert (outcome.status, outcome.runs, outcome.report["discarded_files"]) == (0, 3, ["out/log"])
 
 
 @pytest.mark.parametrize(

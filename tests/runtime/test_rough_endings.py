@@ -162,11 +162,12 @@ def test_an_interrupted_fix_reports_and_leaves_no_process_and_no_edit(command, t
         check(value := 'bad')
         if value == 'good':
             if (worker := os.fork()) == 0: time.sleep(20); os._exit(0)
-            open('pids', 'w').write(f'{{os.getpid()}} {{worker}}'); os.kill(os.getppid(), signal.{name}); time.sleep(20)
+            import psutil; open('pids', 'w').write(f'{{os.getpid()}} {{worker}}')
+            psutil.Process().parent().parent().send_signal(signal.{name}); time.sleep(20)
     """
-    outcome = command(program, "fix", "--write")
+    outcome = command(program, "fix", "--write", "--keep-outputs", "kept")
     assert (outcome.status, outcome.stdout, values(outcome)) == (-getattr(signal, name), "", ["bad"])
-    assert all(has_ended(int(pid)) for pid in (tmp_path / "pids").read_text().split())
+    assert all(has_ended(int(pid)) for pid in (tmp_path / "kept/run-2/pids").read_text().split())
     assert "'bad'" in (tmp_path / "main.py").read_text()
 
 
@@ -238,7 +239,9 @@ CHILD_ON_FULL_DISK = """
 """
 
 
-@pytest.mark.parametrize("room", ["0", "max(f.stat().st_size for f in os.scandir(os.environ['MISCAST_RUN'])) + 99"])
+@pytest.mark.parametrize(
+    "room", ["0", "max(f.stat().st_size for f in os.scandir(os.environ['MISCAST_RUN']) if '.ev' in f.name) + 99"]
+)
 def test_a_child_that_cannot_record_a_finding_prints_it_and_the_run_fails(on_full_disk, room):
     outcome = on_full_disk(CHILD_ON_FULL_DISK.format(room=room), "run", "--keep-going")
     assert outcome.status == 2
@@ -252,7 +255,7 @@ def test_a_trial_that_cannot_record_proves_nothing(on_full_disk):
     assert "the value is odd" in outcome.stderr
 
 
-def test_a_checkpoint_is_put_back_on_a_full_disk(on_full_disk, write):
+def test_a_checkpoint_is_intact_on_a_full_disk(on_full_disk, write):
     checkpoint = write("best.pt", "trained" * 100)
     on_full_disk("open('best.pt', 'w').close(); fill_disk()", "run", "--max-batches", "1")
     assert checkpoint.read_text() == "trained" * 100

@@ -101,8 +101,11 @@ sys.exit(main())
 
 
 @pytest.mark.skipif(os.name != "posix", reason="there is nothing to take away")
-@pytest.mark.parametrize(("words", "status"), [(("run", "--max-batches", "1"), 1), (("fix", "--write"), 0)])
-def test_the_commands_run_without_the_calls_that_windows_lacks(scripted, write, tmp_path, words, status):
+@pytest.mark.parametrize(
+    ("words", "status", "text"),
+    [(("run",), 1, "the value is bad"), (("run", "--max-batches", "1"), 2, "WSL"), (("fix",), 2, "WSL")],
+)
+def test_without_the_calls_that_windows_lacks_only_a_trial_is_refused(scripted, write, tmp_path, words, status, text):
     write("main.py", SCRIPTED)
     outcome = python("-c", WITHOUT_POSIX, *words, "main.py", cwd=tmp_path, env=FIXES)
-    assert (outcome.status, "the value is bad" in outcome.stderr) == (status, True)
+    assert (outcome.status, text in outcome.stderr) == (status, True)

@@ -42,7 +42,7 @@ def test_the_table_is_read_however_it_was_saved(options, content):
         (["--virtual", "mps", "--pdb"], Settings(virtual="mps")),
         (["--no-track"], Settings(gpus=2, track=False)),
         (["--no-settings"], Settings()),
-        (["--max-batches", "3"], Settings(gpus=2, keep_going=True, max_batches=3, protect_files=True)),
+        (["--max-batches", "3"], Settings(gpus=2, keep_going=True, max_batches=3)),
     ],
 )
 def test_flags_win(options, flags, expected):

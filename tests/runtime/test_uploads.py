@@ -94,7 +94,7 @@ def trial(bare_miscast, write, server, tmp_path):
 def assert_stopped(outcome, *messages):
     assert unchecked(outcome) == list(messages), outcome.stderr
     assert "Traceback" not in outcome.stderr
-    assert not outcome.findings
+    assert (outcome.status, outcome.report["outcome"], outcome.findings) == (0, "stopped", [])
 
 
 def assert_finished(outcome):

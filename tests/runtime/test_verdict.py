@@ -144,7 +144,14 @@ def test_a_frozen_exception_prints_as_under_python(bare_miscast, write):
 def test_a_thread_that_crashed_is_mentioned(bare_miscast, write):
     write("a.py", "import threading\nthreading.Thread(target=lambda: 1 / 0).start()")
     outcome = bare_miscast("run", "a.py")
-    assert outcome.status == 0 and "An error ended a thread" in outcome.report["ending"][0]
+    assert outcome.status == 0 and "an error ended a thread" in outcome.report["unchecked"][0]["message"]
+    assert "no findings" not in outcome.stderr
+
+
+def test_a_missing_framework_names_the_interpreter(bare_miscast, write):
+    write("a.py", "import sys; print(sys.executable, end=''); import absent_framework")
+    outcome = bare_miscast("run", "a.py")
+    assert f"`absent_framework` is not installed for {outcome.stdout}." in outcome.stderr
 
 
 @pytest.mark.parametrize(

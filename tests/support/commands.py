@@ -17,6 +17,7 @@ PYTORCH += (
     "miscast.rules.dtype_mismatch",
 )
 COMMANDS = ("wrapt", "miscast.cli.run", "miscast.cli.fix", "miscast.rules", "miscast.report.excerpts")
+STATE = tempfile.TemporaryDirectory()  # where `--keep-going` keeps what a program wrote
 NOT_INHERITED = ("FORCE_COLOR", "NO_COLOR", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "RANK")
 
 
@@ -37,7 +38,7 @@ class Outcome:
 
 def environment(**more):
     inherited = {key: value for key, value in os.environ.items() if key not in NOT_INHERITED}
-    return {**inherited, "OMP_NUM_THREADS": "1", **more}
+    return {**inherited, "OMP_NUM_THREADS": "1", "XDG_STATE_HOME": STATE.name, **more}
 
 
 def python(*arguments, cwd, stdin="", env=None):

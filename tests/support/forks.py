@@ -6,17 +6,19 @@ import sys
 import traceback
 
 from miscast.cli import main
-from miscast.runtime import launcher, trial
+from miscast.runtime import launcher
+from miscast.runtime.signals import FORWARDED_SIGNALS
+from miscast.runtime.trial import keeper
 
 
 class Fork:
     """Like `subprocess.Popen`, for a function that returns an exit status."""
 
-    def __init__(self, function, environment, streams):
+    def __init__(self, function, environment, streams, keep=None):
         self._status = None
         self.pid = os.fork()
         if self.pid == 0:
-            _become(function, environment, streams)
+            _become(function, environment, streams, keep)
 
     def poll(self):
         return self.wait(os.WNOHANG)
@@ -28,14 +30,14 @@ class Fork:
         return self._status
 
 
-def launch_trial(folder, environment, streams):
-    """A `miscast.fix.trials.Launch` that forks."""
+def launch_trial(folder, lifeline, environment, streams):
+    """A `miscast.runtime.trial.supervisor.Launch` that forks."""
 
     def run():
-        sys.stdout.reconfigure(line_buffering=True)
-        return trial.main(folder)
+        sys.stdout.reconfigure(line_buffering=streams is not None)
+        return keeper.main(folder, lifeline)
 
-    return Fork(run, environment, streams)
+    return Fork(run, environment, streams, keep=lifeline)
 
 
 def launch_command(arguments, cwd, environment, streams):
@@ -46,16 +48,18 @@ def launch_command(arguments, cwd, environment, streams):
     return Fork(run, environment, streams)
 
 
-def _become(function, environment, streams):
+def _become(function, environment, streams, keep):
     status, hard_exit = 70, os._exit
     try:
-        os.setsid()
+        if streams:
+            os.setsid()
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        for number in (signal.SIGTERM, signal.SIGHUP):
+        for number in set(FORWARDED_SIGNALS) - {signal.SIGINT}:
             signal.signal(number, signal.SIG_DFL)
-        for target, source in enumerate(streams):
+        for target, source in enumerate(streams or ()):
             os.dup2(source, target)
-        os.closerange(3, 256)
+        os.closerange(3, keep or 256)
+        os.closerange((keep or 255) + 1, 256)
         os.environ.clear()
         os.environ.update(environment)
         status = function()

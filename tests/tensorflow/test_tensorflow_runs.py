@@ -1,6 +1,7 @@
 """Going on past faults, short passes, and the files that a trial must not cost the user."""
 
 import pytest
+from support.folders import snapshot
 
 PRELUDE = "import keras\nimport numpy as np\nimport tensorflow as tf\n"
 
@@ -158,7 +159,8 @@ def test_max_batches_ends_every_pass(miscast, write):
     assert outcome.findings == []
 
 
-def test_a_trial_puts_saved_models_back(miscast, write, tmp_path):
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_a_trial_reads_back_its_saved_models_and_changes_no_file(miscast, write, tmp_path, is_absolute):
     program(
         write,
         """
@@ -180,14 +182,27 @@ def test_a_trial_puts_saved_models_back(miscast, write, tmp_path):
         with tf.io.TFRecordWriter("out/data.tfrecord") as writer:
             writer.write(noise.tobytes())
         tf.io.write_file("out/note", str(noise))
-        """,
+        with tf.summary.create_file_writer("out/logs/new").as_default():
+            tf.summary.write("loss", 1.0, step=1)
+        assert (keras.saving.load_model("out/model.keras").get_weights()[1] == model.get_weights()[1]).all()
+        assert (tf.saved_model.load("out/saved_model").weights.numpy() == noise).all()
+        module.weights.assign_sub(noise)
+        checkpoint.restore(tf.train.latest_checkpoint("out/managed"))
+        assert (module.weights.numpy() == noise).all()
+        assert next(iter(tf.data.Dataset.load("out/data"))) == noise[0]
+        assert next(iter(tf.data.TFRecordDataset("out/data.tfrecord"))) == noise.tobytes()
+        assert tf.io.read_file("out/note") == str(noise) and tf.io.gfile.glob("out/no*") == ["out/note"]
+        tf.io.gfile.rmtree("out/saved_model")
+        assert not tf.io.gfile.exists("out/saved_model")
+        tf.saved_model.save(tf.Module(), "out/saved_model")
+        """.replace('"out/', f'"{tmp_path}/out/' if is_absolute else '"out/'),
     )
     (tmp_path / "out").mkdir()
     assert miscast("run", "program.py").status == 0
-    before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
+    before = snapshot(tmp_path)
     outcome = miscast("run", "--max-batches", "1", "program.py")
-    assert outcome.status == 0, outcome.stderr
-    assert [path for path, content in before.items() if not path.exists() or path.read_bytes() != content] == []
+    assert (outcome.status, outcome.report["unchecked"]) == (0, []), outcome.stderr
+    assert snapshot(tmp_path) == before
 
 
 def test_advice_about_shapes_names_functions_of_tensorflow(miscast, write):

@@ -4,11 +4,11 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from miscast.fix.trials import Launch
+    from miscast.runtime.trial.supervisor import Launch
 
 
 def main(arguments: list[str] | None = None, launch: "Launch | None" = None) -> int:
-    """Takes over the process. `launch` replaces the way in which `fix` starts its trial runs."""
+    """Takes over the process. `launch` replaces the way in which a trial is started."""
     if not sys.flags.safe_path:
         del sys.path[0]  # before any import, since it may be the user's folder
 
@@ -33,13 +33,19 @@ def main(arguments: list[str] | None = None, launch: "Launch | None" = None) -> 
         options.program.check()
         check_comments(options.program)
         outputs = Outputs(options)
+        if options.notice:
+            outputs.say(options.notice)
+        if options.is_trial:
+            from miscast.runtime.trial import check_platform
+
+            check_platform()
         if options.command == "fix":
             from miscast.cli.fix import fix
 
             return fix(options, outputs, launch)
         from miscast.cli.run import run
 
-        return run(options, outputs)
+        return run(options, outputs, launch)
     except UsageError as error:
         print(f"miscast: error: {error}", file=sys.stderr)
         return statuses.USAGE

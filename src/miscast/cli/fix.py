@@ -4,6 +4,7 @@ import linecache
 import os
 import signal
 import sys
+from dataclasses import replace
 from types import FrameType
 
 from miscast.cli import statuses
@@ -11,12 +12,13 @@ from miscast.cli.options import Options
 from miscast.cli.outputs import Outputs
 from miscast.fix import writing
 from miscast.fix.search import MAX_RUNS, Result, Search
-from miscast.fix.trials import Launch, Trial, Trials
+from miscast.fix.trials import Trial, Trials
 from miscast.model.findings import Report
 from miscast.report.text_format import counted
 from miscast.runtime.launcher import die_by
 from miscast.runtime.program import UsageError
-from miscast.runtime.signals import ENDING_SIGNALS
+from miscast.runtime.signals import FORWARDED_SIGNALS
+from miscast.runtime.trial.supervisor import Launch
 from miscast.source.edits import EditError
 
 SHOWN_OUTPUT_LINES = 30
@@ -31,11 +33,11 @@ def fix(options: Options, outputs: Outputs, launch: Launch | None = None) -> int
         from miscast.runtime import notebook
 
         notebook.publish(options.program.target)
-    trials = Trials(options.program, options.settings, launch, options.timeout)
+    trials = Trials(options.program, options.settings, launch, options.keep_outputs)
     progress = outputs.say if options.format == "text" or options.output else lambda message: None
     previous = {
         number: signal.signal(number, _interrupt)
-        for number in ENDING_SIGNALS
+        for number in FORWARDED_SIGNALS
         if signal.getsignal(number) != signal.SIG_IGN
     }
     try:
@@ -49,7 +51,8 @@ def fix(options: Options, outputs: Outputs, launch: Launch | None = None) -> int
             outputs.publish(trials.with_files(trials.first_report), "No patch.")
         raise
     except _Interrupted as interruption:
-        outputs.publish(trials.with_files(trials.first_report or Report()), "Interrupted.")
+        report = replace(trials.first_report or Report(), outcome="interrupted", ending=())
+        outputs.publish(trials.with_files(report), "Interrupted.")
         return die_by(interruption.args[0])
     finally:
         for number, handler in previous.items():
@@ -57,12 +60,12 @@ def fix(options: Options, outputs: Outputs, launch: Launch | None = None) -> int
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    _ignore_signals()  # a second Ctrl-C must not stop the files from being put back
+    _ignore_signals()  # a second Ctrl-C must not stop the trial from being cleared away
     raise _Interrupted(number)
 
 
 def _ignore_signals() -> None:
-    for number in ENDING_SIGNALS:
+    for number in FORWARDED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 
@@ -81,7 +84,7 @@ def _conclude(result: Result, trials: Trials, options: Options, outputs: Outputs
             refusal = f"Nothing was written: {error}."
     if result.after.failed_otherwise and not result.after.timeout and (options.format == "text" or options.output):
         _show_output(result.after, outputs)
-    written = outputs.publish(report, refusal or _closing(result, options))
+    written = outputs.publish(report, refusal or _closing(result, options, outputs.start))
     if report.internal_errors:
         return statuses.INTERNAL
     if not left.is_clean or (options.strict and statuses.fails_strictly(left.report)) or refusal:
@@ -107,7 +110,7 @@ def _show_output(trial: Trial, outputs: Outputs) -> None:
     outputs.show([*([("  | ", "dim"), (line, "")] for line in lines), []])
 
 
-def _closing(result: Result, options: Options) -> str:
+def _closing(result: Result, options: Options, start: str) -> str:
     faults = [finding for finding in result.report.findings if finding.severity != "note"]
     fixed = sum(finding.fixed for finding in faults)
     sentences = []
@@ -117,10 +120,12 @@ def _closing(result: Result, options: Options) -> str:
             sentences.append(f"Fixed {which} in {counted(len(result.patch.files), 'file')}.")
         else:
             sentences.append(f"The patch fixes {which}; add --write to apply it.")
+            if folder := writing.folder_to_apply_in(result.patch, start):
+                sentences.append(f"Its paths begin in {folder}.")
     else:
         sentences.append("No patch." if faults or not result.before.is_clean else "Nothing to fix.")
     if seconds := result.before.timeout:
-        sentences.append(f"The program did not finish within {seconds:.0f} s; --max-batches may shorten it.")
+        sentences.append(f"The program did not finish within {seconds:.0f} s; --max-steps may shorten it.")
     held_back = sum(not fault.fixed and any(not fix.safe for fix in fault.fixes) for fault in faults)
     if held_back and not options.unsafe:
         sentences.append(f"--unsafe would try {held_back} more.")

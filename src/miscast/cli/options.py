@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from miscast import __version__
+from miscast.cli import hints
 from miscast.model.names import nearest
 from miscast.model.settings import FORMATS, Settings
 from miscast.runtime import project
@@ -27,7 +28,12 @@ class Options:
     pdb: bool
     write: bool
     unsafe: bool
-    timeout: int | None
+    keep_outputs: str | None  # an absolute path
+    notice: str | None  # about the command line, to be shown before the program starts
+
+    @property
+    def is_trial(self) -> bool:
+        return self.command == "fix" or bool(self.settings.keep_going or self.settings.limits)
 
 
 @dataclass(frozen=True)
@@ -51,25 +57,57 @@ def parse(arguments: Sequence[str]) -> Options | ReadOptions:
     name = arguments[0] if arguments else ""
     if name not in commands:
         choices = f" (choose from {', '.join(commands)})"
+        if name and (meant := hints.for_missing_command(arguments)):
+            raise UsageError(f"a command comes first: `{meant}`")
+        if name == "help":
+            parser.parse_args(["--help"])
         if name and not name.startswith("-"):
             raise UsageError(f"unknown command {name!r}{nearest(name, commands) or choices}")
         parser.parse_args(arguments)
         raise UsageError(f"a command is required{choices}")
     if name in ("explain", "inspect"):
         values = commands[name].parse_intermixed_args(arguments[1:])
-        inputs = [values.inputs] if name == "explain" else values.inputs
+        inputs = [" ".join(values.inputs) or "-"] if name == "explain" else values.inputs
         return ReadOptions(name, inputs, values.format, values.output, values.report)
     ours, program = _split(commands[name], arguments[1:])
     values = commands[name].parse_args(ours)
     if program is None:
         raise UsageError(f"nothing to {name}: give a script, or -m and a module")
+    if complaint := hints.for_wrong_program(name, ours, program):
+        raise UsageError(complaint)
     if values.pdb and values.keep_going:
         raise UsageError("--pdb stops at the first error, so it cannot be used with --keep-going")
-    if values.no_track and (values.keep_going or values.max_batches):
-        raise UsageError("--no-track hooks nothing, so it cannot be used with --keep-going or --max-batches")
+    if values.no_track and (values.keep_going or values.max_batches or values.max_steps):
+        raise UsageError(
+            "--no-track hooks nothing, so it cannot be used with --keep-going, --max-batches or --max-steps"
+        )
     chosen = _choices(values, program)
-    flags = {flag: getattr(values, flag) for flag in ("output", "report", "pdb", "write", "unsafe", "timeout")}
-    return Options(name, program, chosen.settings, format=chosen.format, strict=chosen.strict, **flags)
+    flags = {flag: getattr(values, flag) for flag in ("output", "report", "pdb", "write", "unsafe")}
+    flags["keep_outputs"] = _new_folder(values.keep_outputs)
+    flags["notice"] = hints.for_late_option(name, ours, program, commands[name]._option_string_actions)
+    options = Options(name, program, chosen.settings, format=chosen.format, strict=chosen.strict, **flags)
+    if options.keep_outputs and not options.is_trial:
+        raise UsageError(
+            "--keep-outputs is for a trial, and without a limit or --keep-going the files are written for real"
+        )
+    return options
+
+
+def _new_folder(name: str | None) -> str | None:
+    if name is None:
+        return None
+    path = parent = os.path.realpath(name)
+    while not os.path.exists(parent):
+        parent = os.path.dirname(parent)
+    if not os.path.isdir(parent):
+        problem = f"{parent!r} is a file"
+    elif not os.access(parent, os.R_OK | os.W_OK):
+        problem = "permission denied"
+    elif parent == path and os.listdir(path):
+        problem = "it is not empty"
+    else:
+        return path
+    raise UsageError(f"cannot keep the outputs in {name!r}: {problem}. Name a new or empty folder")
 
 
 def _choices(values: argparse.Namespace, program: Program) -> project.Choices:
@@ -80,7 +118,19 @@ def _choices(values: argparse.Namespace, program: Program) -> project.Choices:
         table.pop("keep-going", None)
     if values.no_track:
         table.pop("max-batches", None)
-    keys = ("virtual", "gpus", "keep-going", "max-batches", "max-steps", "allow-uploads", "strict", "format", "ignore")
+        table.pop("max-steps", None)
+    keys = (
+        "virtual",
+        "gpus",
+        "keep-going",
+        "max-batches",
+        "max-steps",
+        "timeout",
+        "allow-uploads",
+        "strict",
+        "format",
+        "ignore",
+    )
     flags = {key: getattr(values, key.replace("-", "_")) for key in keys}
     return project.choose({**flags, "track": not values.no_track}, table)
 
@@ -100,14 +150,14 @@ def _build() -> tuple[_Parser, dict[str, argparse.ArgumentParser]]:
         commands[name] = group.add_parser(
             name, help=purpose, description=purpose, usage=usage, epilog=epilog, allow_abbrev=False
         )
-        commands[name].set_defaults(pdb=False, no_track=False, write=False, unsafe=False, timeout=None)
+        commands[name].set_defaults(pdb=False, no_track=False, write=False, unsafe=False)
         _add_options(commands[name], name)
     for name, purpose, inputs, count in (
-        ("explain", "show a rule's page, or diagnose a pasted error or a log", "RULE | FILE", argparse.OPTIONAL),
-        ("inspect", "show what a saved dataset, checkpoint or array file holds", "PATH", argparse.ONE_OR_MORE),
+        ("explain", "show a rule's page, or diagnose a pasted error or a log", "RULE | FILE | TEXT", "*"),
+        ("inspect", "show what a model folder, checkpoint, array file or saved dataset holds", "PATH", "+"),
     ):
         commands[name] = group.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        commands[name].add_argument("inputs", nargs=count, metavar=inputs, default="-" if name == "explain" else None)
+        commands[name].add_argument("inputs", nargs=count, metavar=inputs)
         _add_output_options(commands[name], FORMATS if name == "explain" else ("text", "json"))
         commands[name].set_defaults(format="text")
     return parser, commands
@@ -121,7 +171,6 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     if command == "fix":
         switch("--write", "apply the patch")
         switch("--unsafe", "also try edits that may change the program's meaning")
-        add("--timeout", type=_positive, metavar="SECONDS", help="stop each run of the program after this long")
     devices = ("auto", "cuda", "mps", "off")
     add("--virtual", choices=devices, help="auto: real CUDA if there is one, else virtual CUDA")
     add("--gpus", type=_positive, metavar="N", help="number of virtual GPUs (default 1)")
@@ -129,6 +178,8 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add("--keep-going", action=argparse.BooleanOptionalAction, help=going)
     add("--max-batches", type=_positive, metavar="N", help="end every pass over a data loader after N batches")
     add("--max-steps", type=_positive, metavar="N", help="stop the program after N optimizer steps")
+    add("--timeout", type=_positive, metavar="SECONDS", help="stop each run of the program after this long")
+    add("--keep-outputs", metavar="FOLDER", help="keep what a trial wrote, in this new or empty folder")
     switch("--allow-uploads", "let a trial send HTTP requests that can change something")
     if command == "run":
         switch("--no-track", "on real devices: hook nothing, and explain only an uncaught error")

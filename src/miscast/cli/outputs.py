@@ -6,6 +6,7 @@ from contextlib import suppress
 from io import BufferedWriter, FileIO, TextIOWrapper  # bound now, because the program may mock `open`
 from typing import TextIO
 
+from miscast.cli.destinations import writable
 from miscast.cli.options import Options, ReadOptions
 from miscast.model.findings import Report
 from miscast.report import formats, styled, text_format
@@ -27,7 +28,9 @@ class Outputs:
         if isinstance(options, ReadOptions):
             inputs = options.inputs
         else:
-            inputs = [] if options.program.is_module else [options.program.target]
+            program = options.program
+            values = [word.partition("=")[2] for word in program.arguments]  # as in --config=base.json
+            inputs = [*program.arguments, *values, *([] if program.is_module else [program.target])]
         self._output = writable("--output", options.output, inputs)
         self._report = writable("--report", options.report, inputs)
         if self._output and self._output == self._report and self._format != "json":
@@ -81,44 +84,3 @@ def save(path: str, text: str) -> str | None:
     except OSError as error:
         return f"cannot write {path!r}: {error.strerror}"
     return None
-
-
-def writable(option: str, name: str | None, inputs: list[str]) -> str | None:
-    """The absolute path, checked without touching the file."""
-    if name is None:
-        return None
-    path = os.path.abspath(name)
-    folder = os.path.dirname(path)
-    if os.path.isdir(path):
-        problem = "it is a folder"
-    elif not os.path.isdir(folder):
-        problem = "its folder does not exist"
-    elif path.lower().endswith((".py", ".pyw")):
-        problem = "it is a Python source file"
-    elif any(_is_same_file(path, each) for each in inputs):
-        problem = "it is the command's input"
-    elif path.lower().endswith(".ipynb"):
-        problem = "it is a notebook"
-    elif not os.access(path if os.path.exists(path) else folder, os.W_OK):
-        problem = "permission denied"
-    elif not (problem := _why_not_creatable(path)):
-        return path
-    raise UsageError(f"cannot write the {option} file {name!r}: {problem}")
-
-
-def _is_same_file(first: str, second: str) -> bool:
-    """Comparing paths would miss a name in another case, where the file system ignores case."""
-    try:
-        return os.path.samefile(first, second)
-    except (OSError, ValueError):
-        return os.path.realpath(first) == os.path.realpath(second)
-
-
-def _why_not_creatable(path: str) -> str:
-    if not os.path.lexists(path):
-        try:
-            FileIO(path, "x").close()
-            os.remove(path)
-        except OSError as error:
-            return str(error.strerror).lower()
-    return ""

@@ -1,73 +1,80 @@
 """`miscast run`."""
 
-import os
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-from miscast.cli import statuses
+from miscast.cli import hints, statuses
 from miscast.cli.options import Options
 from miscast.cli.outputs import Outputs
 from miscast.model.findings import Finding, Report
-from miscast.report.text_format import counted, render, render_finding, summary
+from miscast.report.text_format import counted, render, summary
+from miscast.runtime import launcher
 from miscast.runtime.events import cause_of
 from miscast.runtime.journal import GAP
+from miscast.runtime.plan import Plan
 from miscast.runtime.run import Run
-from miscast.runtime.termination import cut_short
+from miscast.runtime.signals import FORWARDED_SIGNALS, uninterrupted
+
+if TYPE_CHECKING:
+    from miscast.runtime.trial.supervisor import Launch
 
 
-def run(options: Options, outputs: Outputs) -> int:
-    shown: list[Finding] = []  # before the debugger opened
-
-    def publish(report: Report, status: int) -> int:
-        closing, lines = _closing(report, status, options), None
-        if shown and not options.output:
-            rest = tuple(finding for finding in report.findings if cause_of(finding) not in map(cause_of, shown))
-            lines = [*render(replace(report, findings=rest), outputs.start)[:-1], summary(report, closing)]
-        written = outputs.publish(report, closing, lines)
-        if report.internal_errors:
-            return statuses.INTERNAL
-        if any(finding.severity == "error" for finding in report.findings):
-            return statuses.FAULTS
-        if not written or GAP in report.unchecked:
-            return statuses.USAGE
-        return status or (statuses.FAULTS if options.strict and statuses.fails_strictly(report) else 0)
-
-    def before_debugger(report: Report) -> None:
-        shown.extend(finding for finding in report.findings if finding.severity == "error")
-        outputs.show([line for finding in shown for line in [*render_finding(finding, outputs.start), []]])
-
-    return Run(options.program, options.settings, publish).execute(before_debugger if options.pdb else None)
+def run(options: Options, outputs: Outputs, launch: "Launch | None" = None) -> int:
+    plan = Plan("", options.program, options.settings, outputs.start, debug=options.pdb)
+    if options.is_trial:
+        return _run_trial(plan, options, outputs, launch)
+    return Run(plan, partial(_publish, options, outputs)).execute()
 
 
-def _closing(report: Report, status: int, options: Options) -> str:
+def _run_trial(plan: Plan, options: Options, outputs: Outputs, launch: "Launch | None") -> int:
+    from miscast.runtime.trial.folders import new_output_folder
+    from miscast.runtime.trial.supervisor import Supervisor
+
+    keep_in = options.keep_outputs
+    if not (keep_in or options.settings.limits):  # with no limit it may train for hours
+        keep_in = new_output_folder(outputs.start)
+    if options.program.is_notebook:
+        from miscast.runtime import notebook
+
+        notebook.publish(options.program.target)
+    supervisor = Supervisor(plan, keep_in, launch)
+    with supervisor.prepared():
+        supervisor.run(options.settings.timeout)
+    ending = supervisor.ending
+    with uninterrupted():
+        if ending.changes.complaint:
+            outputs.say(ending.changes.complaint)
+        status = _publish(options, outputs, ending.report, ending.status, ending.shown)
+    if ending.report.outcome != "stopped" and -ending.status in FORWARDED_SIGNALS:
+        return launcher.die_by(-ending.status)
+    return 128 - status if status < 0 else status or (statuses.USAGE if ending.changes.complaint else 0)
+
+
+def _publish(options: Options, outputs: Outputs, report: Report, status: int, shown: list[Finding]) -> int:
+    closing, lines = _closing(report, options), None
+    if shown and not options.output:
+        rest = tuple(finding for finding in report.findings if cause_of(finding) not in map(cause_of, shown))
+        lines = [*render(replace(report, findings=rest), outputs.start)[:-1], summary(report, closing)]
+    written = outputs.publish(report, closing, lines)
+    if report.internal_errors:
+        return statuses.INTERNAL
+    if any(finding.severity == "error" for finding in report.findings):
+        return statuses.FAULTS
+    if not written or GAP in report.unchecked:
+        return statuses.USAGE
+    if report.outcome in ("failed", "interrupted"):
+        return status or statuses.FAULTS
+    return statuses.FAULTS if options.strict and statuses.fails_strictly(report) else 0
+
+
+def _closing(report: Report, options: Options) -> str:
     faults = [finding for finding in report.findings if finding.severity != "note"]
     fixable = [finding for finding in faults if finding.best_fix and finding.best_fix.safe]
-    sentences = []
-    if status < 0:
-        sentences.append(cut_short(-status))
-    elif status and not any(fault.severity == "error" and not fault.repaired for fault in faults):
-        sentences.append(f"The program exited with status {status}.")
-    if fixable:
-        if len(fixable) < len(faults):
-            which = f"{len(fixable)} of the {counted(len(faults), 'fault')}"
-        else:
-            which = f"the {faults[0].severity}" if len(faults) == 1 else f"all {len(faults)} faults"
-        sentences.append(f"`{_fix_command(options)}` can fix {which}.")
-    return " ".join(sentences)
-
-
-def _fix_command(options: Options) -> str:
-    import shlex
-    import subprocess
-
-    settings, program, words = options.settings, options.program, ["miscast", "fix"]
-    if settings.virtual != "auto":
-        words += ["--virtual", settings.virtual]
-    if settings.gpus != 1:
-        words += ["--gpus", str(settings.gpus)]
-    if settings.max_batches:
-        words += ["--max-batches", str(settings.max_batches)]
-    if settings.ignore:
-        words += ["--ignore", ",".join(sorted(settings.ignore))]
-    if program.target.startswith("-"):
-        program = replace(program, target=f"./{program.target}")
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*words, *program.command])
+    if not fixable:
+        return ""
+    if len(fixable) < len(faults):
+        which = f"{len(fixable)} of the {counted(len(faults), 'fault')}"
+    else:
+        which = f"the {faults[0].severity}" if len(faults) == 1 else f"all {len(faults)} faults"
+    return f"`{hints.fix_command(options.program, options.settings)}` can fix {which}."

@@ -1,47 +1,27 @@
-"""Runs the program in a process of its own, over a patch, and puts its files back."""
+"""Runs the program as a trial, over a patch."""
 
-import errno
 import locale
-import math
 import os
 import signal
-import subprocess
-import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from miscast.fix.patch import Patch
 from miscast.fix.stdin import Replay
-from miscast.model.findings import Finding, Report
+from miscast.model.findings import Finding, Note, Report
 from miscast.model.settings import Settings
-from miscast.runtime.events import Crash, Notice, summarise
-from miscast.runtime.journal import GAP, read_entries
-from miscast.runtime.plan import Plan, make_folder, no_room
+from miscast.runtime.events import Crash, Notice
+from miscast.runtime.journal import GAP
+from miscast.runtime.plan import Plan, no_room
 from miscast.runtime.program import Program, UsageError
-from miscast.runtime.protection.restore import Restoration, remove_new, restore_and_close
-from miscast.runtime.signals import uninterrupted
+from miscast.runtime.trial.supervisor import Ending, Launch, Supervisor
+from miscast.source.cells import WRITERS
 
 _KEPT_OUTPUT_BYTES = 16_000
-_GRACE_SECONDS = 5
-_POLL_SECONDS = 0.01
 # Without --timeout, a run is taken to hang once it is this far behind the slowest run that got to the end.
 SLOWDOWN = 10
 SLACK_SECONDS = 60
-
-
-class Process(Protocol):
-    pid: int
-
-    def poll(self) -> int | None: ...
-
-    def wait(self) -> int: ...
-
-
-Launch = Callable[[str, dict[str, str], tuple[int, int, int]], Process]
-"""Starts `miscast.runtime.trial.main(folder)` in a new session, with an environment and three standard streams."""
 
 
 @dataclass(frozen=True)
@@ -77,109 +57,80 @@ class Trial:
 
 class Trials:
     def __init__(
-        self, program: Program, settings: Settings, launch: Launch | None = None, timeout: float | None = None
+        self, program: Program, settings: Settings, launch: Launch | None = None, keep_in: str | None = None
     ) -> None:
         self.first_report: Report | None = None
         self.notices: list[str] = []
         self._program = program
-        self._settings = replace(settings, keep_going=True, protect_files=True)
-        self._launch = launch or _launch_interpreter
+        self._settings = replace(settings, keep_going=True)
+        self._launch, self._keep_in = launch, keep_in
         self._stdin = Replay()
-        self._files = Restoration()
-        self._timeout = timeout
+        self._endings: list[Ending] = []
         self._slowest: float | None = None
 
     def run(self, patch: Patch, on_cpu: bool = False) -> Trial:
         settings = replace(self._settings, virtual="off", gpus=1) if on_cpu else self._settings
-        environment = {**os.environ, "PYTHONUNBUFFERED": "1", **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {})}
-        if os.name == "nt" and sys.stdout.isatty():  # a file gets a narrower encoding there than the console
-            environment.setdefault("PYTHONIOENCODING", "utf-8")
-        remove_new(self._files)  # else a later trial would resume from an earlier one's checkpoint
-        folder = make_folder()
+        environment = {"PYTHONUNBUFFERED": "1", **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {})}
+        keep_in = self._keep_in and os.path.join(self._keep_in, f"run-{len(self._endings) + 1}")
+        supervisor = Supervisor(Plan("", self._program, settings, os.getcwd(), patch.overlay), keep_in, self._launch)
+        ending, limit, began = supervisor.ending, self._limit(on_cpu), time.monotonic()
+        self._endings.append(ending)
         try:
-            Plan(folder, self._program, settings, os.getcwd(), patch.overlay).save()
-            limit, began = self._limit(on_cpu), time.monotonic()
-            status = self._wait_for(folder, environment, limit)
-            if status == 0:
-                self._slowest = max(self._slowest or 0, time.monotonic() - began)
-            entries = list(read_entries(folder))
-            if any(entry.event == GAP for entry in entries):  # a fault that went unrecorded would look fixed
-                raise UsageError("a run could not write to the temporary directory. Set TMPDIR to use another")
-            crash = next((entry.event for entry in entries if isinstance(entry.event, Crash)), None)
-            self.notices += [entry.event.message for entry in entries if isinstance(entry.event, Notice)]
-            lines, output = _read_output(folder, environment.get("PYTHONIOENCODING", "").partition(":")[0])
-            trial = Trial(patch, summarise(entries), status or 0, crash, lines, output)
-            if status is None:
-                trial = replace(trial, status=-signal.SIGTERM, timeout=limit)
+            with supervisor.prepared() as folder:
+                self._supervise(supervisor, folder, limit, environment)
+                lines, output = _read_output(folder, os.environ.get("PYTHONIOENCODING", "").partition(":")[0])
         finally:
-            with uninterrupted():
-                self.first_report = self.first_report or summarise(read_entries(folder))
-                files, earlier = restore_and_close(folder), self._files
-                restored = tuple(sorted({*earlier.restored, *files.restored}))
-                self._files = replace(files, restored=restored, lost=earlier.lost + files.lost)
-        return trial
+            self.first_report = self.first_report or ending.report
+        if GAP in ending.report.unchecked:  # a fault that went unrecorded would look fixed
+            raise UsageError("a run could not write to the temporary directory. Set TMPDIR to use another")
+        events = [entry.event for entry in ending.entries]
+        self.notices += [event.message for event in events if isinstance(event, Notice)]
+        self.notices += filter(None, [ending.changes.complaint])
+        crash = next((event for event in events if isinstance(event, Crash)), None)
+        report = _without_edits_to(ending.changes.written, ending.report)
+        if ending.timed_out:
+            return Trial(patch, report, -signal.SIGTERM, crash, lines, output, limit)
+        if report.outcome == "stopped":  # by a limit of ours, which is no failure
+            return Trial(patch, report, 0, None, lines, output)
+        if ending.status == 0:
+            self._slowest = max(self._slowest or 0, time.monotonic() - began)
+        return Trial(patch, report, ending.status, crash, lines, output)
 
     def with_files(self, report: Report) -> Report:
-        """The report, with what the trials did to the user's files."""
-        files = self._files
-        return replace(report, restored_files=files.restored, new_files=files.new, lost_files=files.lost)
+        """The report, with what became of the files that any of the trials wrote."""
+        discarded = tuple(sorted({name for ending in self._endings for name in ending.report.discarded_files}))
+        kept_in = self._keep_in if any(ending.report.kept_in for ending in self._endings) else None
+        return replace(report, discarded_files=discarded, kept_in=kept_in)
 
-    def _limit(self, on_cpu: bool) -> float:
-        if self._timeout:
-            return self._timeout
+    def _limit(self, on_cpu: bool) -> float | None:
+        if self._settings.timeout:
+            return self._settings.timeout
         leaves_real_gpu = on_cpu and not (self.first_report and self.first_report.virtual)
-        return math.inf if self._slowest is None or leaves_real_gpu else SLOWDOWN * self._slowest + SLACK_SECONDS
+        return None if self._slowest is None or leaves_real_gpu else SLOWDOWN * self._slowest + SLACK_SECONDS
 
-    def _wait_for(self, folder: str, environment: dict[str, str], limit: float) -> int | None:
-        """The exit status, or None if the time ran out."""
-        process = None
-        try:
-            with uninterrupted(), open(f"{folder}/stdout", "ab") as stdout, open(f"{folder}/stderr", "ab") as stderr:
-                stdin = self._stdin.open()
-                process = self._launch(folder, environment, (stdin, stdout.fileno(), stderr.fileno()))
-                os.close(stdin)
-            return _wait(process, limit)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    def _supervise(self, supervisor: Supervisor, folder: str, limit: float | None, environment: dict[str, str]) -> None:
+        with ExitStack() as stack:
+            try:
+                stdout, stderr = (stack.enter_context(open(f"{folder}/{name}", "ab")) for name in ("stdout", "stderr"))
+            except OSError as error:
                 raise no_room(error) from None
-            raise
-        finally:
-            if process:
-                with uninterrupted():
-                    _kill(process)
+            stdin = self._stdin.open()
+            stack.callback(os.close, stdin)
+            supervisor.run(limit, (stdin, stdout.fileno(), stderr.fileno()), environment)
 
 
-def _launch_interpreter(folder: str, environment: dict[str, str], streams: tuple[int, int, int]) -> Process:
-    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    command = [sys.executable, *flags, "-m", "miscast.runtime.trial", folder]
-    stdin, stdout, stderr = streams
-    group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # Windows has no sessions
-    return subprocess.Popen(
-        command, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True, creationflags=group
-    )
+def _without_edits_to(written: tuple[str, ...], report: Report) -> Report:
+    """The run saw a source file as the program itself had written it, and would write over an edit again."""
+    sources = {name for name in written if name.endswith(".py")}
 
+    def lasting(finding: Finding) -> Finding:
+        lost = [fix for fix in finding.fixes if any(os.path.realpath(edit.span.file) in sources for edit in fix.edits)]
+        if not lost or any(os.path.basename(edit.span.file) in WRITERS for fix in lost for edit in fix.edits):
+            return finding  # for a notebook, the patch names the cell that writes the file
+        notes = (*finding.notes, Note("the program writes this file itself, so the edit belongs where it does that"))
+        return replace(finding, fixes=tuple(fix for fix in finding.fixes if fix not in lost), notes=notes)
 
-def _wait(process: Process, seconds: float) -> int | None:
-    """Polls, because on Windows Ctrl-C does not end a wait."""
-    deadline = time.monotonic() + seconds
-    while (status := process.poll()) is None and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    return status
-
-
-def _kill(process: Process) -> None:
-    """End the trial and the workers that it left, so that none of them writes after the files are put back."""
-    with suppress(OSError):
-        if sys.platform != "win32":
-            # A launcher such as torchrun needs a moment to stop the workers that it put in groups of their own.
-            os.killpg(process.pid, signal.SIGTERM)
-            _wait(process, _GRACE_SECONDS)
-            os.killpg(process.pid, signal.SIGKILL)
-        elif isinstance(process, subprocess.Popen) and process.poll() is None:
-            with suppress(OSError):
-                subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
-            process.kill()
-    process.wait()
+    return replace(report, findings=tuple(map(lasting, report.findings)))
 
 
 def _read_output(folder: str, encoding: str) -> tuple[int, str]:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # imported at the first fault
 
 
 class Host(Protocol):
-    """The watched run, as an adapter sees it. Only `will_write` and `stop_program` can raise."""
+    """The watched run, as an adapter sees it. Only `stop_program` can raise."""
 
     settings: Settings
 
@@ -38,9 +38,6 @@ class Host(Protocol):
 
     def describe_run(self, versions: dict[str, str], device: str, virtual: bool) -> None:
         """Record the framework's version and the device that the program is offered."""
-
-    def will_write(self, path: str) -> None:
-        """Native code is about to write this file. Raises `OSError` if a trial cannot keep a copy of it first."""
 
 
 class Adapter(Protocol):

@@ -10,7 +10,8 @@ from typing import Any, TextIO
 
 import pytest
 
-from miscast.cli.outputs import save, writable
+from miscast.cli.destinations import writable
+from miscast.cli.outputs import save
 from miscast.cli.statuses import fails_strictly
 from miscast.integrations.pytest_failures import TestOutcome, errors_of, pack, unpack
 from miscast.model.findings import Finding, Outcome, Report

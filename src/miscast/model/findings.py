@@ -108,9 +108,6 @@ class Report:
     unreached: tuple[Span, ...] = ()  # the user's tensor code that a shortened run never ran
     discarded_files: tuple[str, ...] = ()  # what a trial wrote or removed, none of which happened for real
     kept_in: str | None = None  # the folder that holds what a trial wrote, if it was kept
-    restored_files: tuple[str, ...] = ()
-    new_files: tuple[str, ...] = ()
-    lost_files: tuple[tuple[str, str], ...] = ()  # a file that could not be put back, and where its copy is
     files: tuple["StoredFile", ...] | None = None  # what `inspect` read
 
     @property

@@ -19,7 +19,6 @@ class Settings:
     timeout: int | None = None  # seconds
     allow_uploads: bool = False
     track: bool = True
-    protect_files: bool = False  # put back the files that the program overwrites or removes
     ignore: frozenset[str] = frozenset()  # rules
     user_packages: tuple[str, ...] = ()  # installed packages that count as the user's code
     library_paths: tuple[str, ...] = ()  # real paths that do not
@@ -32,4 +31,4 @@ class Settings:
 
     def unlimited(self) -> "Settings":
         """For the user's own process, where nothing would throw away what a shortened run writes."""
-        return replace(self, max_batches=None, max_steps=None, timeout=None, protect_files=False)
+        return replace(self, max_batches=None, max_steps=None, timeout=None)

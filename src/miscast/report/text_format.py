@@ -184,7 +184,7 @@ def summary(report: Report, closing: str) -> Line:
     if report.internal_errors:
         parts.append(counted(len(report.internal_errors), "internal error"))
     if parts:
-        text = f"{', '.join(parts)}, {where(report)}"
+        text = f"{', '.join(parts)}, {where(report) if report.device else ''}"
     elif report.ended_badly:
         text = f"miscast: the program was not checked to its end, {where(report) if report.device else ''}"
     else:

@@ -2,6 +2,7 @@
 
 import opcode
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator
 
 from miscast.model.evidence import Evidence
@@ -34,7 +35,9 @@ def failure_of(error: BaseException) -> Failure:
     text = tracebacks.text_of(error)
     is_secondhand = type(error).__name__ in _OF_ANOTHER_PROCESS or bool(_OF_A_LOST_PEER.search(text))
     location = next(iter(tracebacks.user_stack(error)), None)
-    return Failure(location, frozenset(_numbers_in(text)), is_secondhand)
+    package = error.name if isinstance(error, ModuleNotFoundError) else None
+    missing = (package, sys.executable) if package and package.isidentifier() else None
+    return Failure(location, frozenset(_numbers_in(text)), is_secondhand, missing)
 
 
 def may_be_of_a_cut(evidence: Evidence, cuts: Iterable[Cut]) -> bool:

@@ -8,7 +8,7 @@ from types import TracebackType
 
 from miscast.runtime import process
 from miscast.runtime.imports import make_way_for
-from miscast.runtime.plan import VARIABLE, load_plan
+from miscast.runtime.plan import TRIAL_VARIABLE, VARIABLE, load_plan
 from miscast.runtime.session import Session
 
 
@@ -19,16 +19,21 @@ def join() -> None:
         plan = load_plan(os.environ[VARIABLE])
     except OSError:  # the run is over
         return
+    trial = os.environ.get(TRIAL_VARIABLE)
     path = sys.path[:]
     if find_spec("wrapt") is None:  # it may be in a folder that `site`, or a later .pth file, has yet to add
         sys.path += plan.dependency_path
     try:
+        if trial:
+            from miscast.runtime.trial import holding
+
+            holding.hold(trial)
         session = process.watch(plan)
     finally:
         sys.path[:] = path
     _watch_main_thread(session)
     script = os.path.realpath(sys.argv[0])
-    if script in plan.overlay:
+    if script in plan.overlay or (trial and os.path.isfile(script) and not script.endswith((".zip", ".pyz"))):
         from miscast.runtime import overlay
 
         overlay.take_over_script(script)
@@ -46,6 +51,8 @@ def _watch_main_thread(session: Session) -> None:
         if error is getattr(sys, "last_value", None):
             taken = True
             process.take_uncaught(session, error)
+            if session.is_excused(error):
+                return
             traceback = error.__traceback__
         usual(kind, error, traceback)
 

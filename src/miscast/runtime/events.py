@@ -80,6 +80,7 @@ class Failure:
     location: Span | None
     sizes: frozenset[int]  # the numbers in its text
     is_secondhand: bool  # it says only that another process has gone
+    missing: tuple[str, str] | None = None  # a package that could not be imported, and the interpreter that tried
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Takes a program from its first line to its exit handlers, as the interpreter would."""
 
 import atexit
-import gc
 import os
 import re
 import signal
@@ -10,7 +9,6 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from io import FileIO, TextIOWrapper  # bound now, because the program may mock `open`
-from types import ModuleType
 from typing import TextIO
 
 from miscast.runtime import tracebacks
@@ -69,11 +67,12 @@ def _execute(program: Program, session: Session, debug: Callable[[BaseException]
     return _shut_down(status)
 
 
-def finalize_objects() -> None:
-    """Let go of the program's globals, so that what their finalizers write is written now."""
-    sys.last_type = sys.last_value = sys.last_traceback = None
-    sys.modules["__main__"] = ModuleType("__main__")
-    gc.collect()
+def exit_as(status: int) -> int:
+    """The status to exit with. After Ctrl-C, the interpreter flushes the program's files and dies of the signal."""
+    if status == INTERRUPTED:
+        sys.excepthook = lambda *details: None
+        raise KeyboardInterrupt
+    return as_c_int(status)
 
 
 def flush_streams() -> None:
@@ -115,8 +114,8 @@ def _exit_status(stop: SystemExit) -> int:
 
 
 def _crash(session: Session, error: BaseException, *, is_first_process: bool) -> int:
-    is_excused = session.is_excused(error)
     explained = take_uncaught(session, error)
+    is_excused = session.is_excused(error)
     if is_first_process:
         with own_imports():
             summary = tracebacks.summary_of(error)

@@ -72,7 +72,7 @@ def _patch_pytest_loader(patched: Callable[[str], bytes | None], rewrite: Module
 
 
 def take_over_script(script: str) -> None:
-    """Make a starting interpreter run `script` from the overlay.
+    """Make a starting interpreter run `script` as this process sees it: from the overlay, or from a trial's shadow.
 
     It would read the file in C. But first it asks the path hooks whether the file is an archive, and if one says so
     it runs the `__main__` which that hook finds.

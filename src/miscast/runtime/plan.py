@@ -14,7 +14,9 @@ from miscast.runtime.program import Program, UsageError
 
 VARIABLE = "MISCAST_RUN"
 """Holds the folder's path. `miscast.pth` looks for the same name."""
-_PREFIX = "miscast-"
+TRIAL_VARIABLE = "MISCAST_TRIAL"
+"""Holds the path of a trial's folder. A `watch` or a `miscast` command inside the trial changes only the other one."""
+PREFIX = "miscast-"
 
 
 def _folders_with_wrapt() -> tuple[str, ...]:
@@ -30,6 +32,7 @@ class Plan:
     start: str  # the directory that the run began in
     overlay: dict[str, bytes] = field(default_factory=dict)  # the source to run instead, by real path
     pytest_pid: int | None = None  # the process of `pytest --miscast`, if that began the run
+    debug: bool = False  # open the debugger at an uncaught error
     dependency_path: tuple[str, ...] = field(default_factory=_folders_with_wrapt)
 
     def save(self) -> None:
@@ -47,13 +50,13 @@ def load_plan(folder: str) -> Plan:
     return plan
 
 
-def make_folder(inside: str | None = None) -> str:
+def make_folder(inside: str | None = None, kind: str = "") -> str:
     """Only this user can enter it, which is what makes it safe to keep pickles there."""
     import tempfile
 
     cached = tempfile.tempdir
     try:
-        return os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX, dir=inside))
+        return os.path.realpath(tempfile.mkdtemp(prefix=PREFIX + kind, dir=inside))
     except OSError as error:
         raise no_room(error) from None
     finally:
@@ -62,17 +65,18 @@ def make_folder(inside: str | None = None) -> str:
 
 def folders_inside(folder: str) -> list[str]:
     try:
-        return [os.path.join(folder, name) for name in os.listdir(folder) if name.startswith(_PREFIX)]
+        return [os.path.join(folder, name) for name in os.listdir(folder) if name.startswith(PREFIX)]
     except FileNotFoundError:
         return []
 
 
 def remove_folder(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    for parent, _, names in os.walk(folder):  # Windows does not remove the copy of a read-only file
-        for name in names:
+    for parent, folders, _ in os.walk(folder):  # the program may have made a folder read-only
+        for path in (os.path.join(parent, name) for name in folders):
             with suppress(OSError):
-                os.chmod(os.path.join(parent, name), stat.S_IWRITE)
+                if not os.path.islink(path):
+                    os.chmod(path, stat.S_IRWXU)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -15,6 +15,8 @@ from miscast.runtime.session import Session
 from miscast.source import ownership
 
 current: Session | None = None
+before_judging: list[Callable[[BaseException], None]] = []
+"""Each sees an uncaught error first, and may excuse it."""
 
 
 def watch(plan: Plan, *, reports: bool = False) -> Session:
@@ -29,15 +31,6 @@ def watch(plan: Plan, *, reports: bool = False) -> Session:
         from miscast.runtime import overlay
 
         overlay.install(plan.overlay)
-    if plan.settings.protect_files:
-        from miscast.runtime.protection import guard, hdf5
-
-        session.before_write = guard.install(plan.folder, plan.start)
-        hdf5.announce_writes(session.before_write)
-    if plan.settings.protect_files and not plan.settings.allow_uploads:
-        from miscast.runtime import uploads
-
-        uploads.install(session.excuse)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=session.continue_in_fork)
     hook_threads_and_processes(session, Patches())
@@ -64,6 +57,8 @@ def take_uncaught(session: Session, error: BaseException) -> bool:
     """Record the error and make it fit to print. Returns whether the findings explain it in full."""
     if not session.is_running:
         return False
+    for look in before_judging:
+        look(error)
     explained = not isinstance(error, KeyboardInterrupt) and session.conclude(error)
     tracebacks.strip_our_frames(error)
     return explained
@@ -73,6 +68,8 @@ def _on_thread_error(session: Session, usual: Callable[[Any], object], details: 
     error = details.exc_value
     if isinstance(error, Exception):
         take_uncaught(session, error)
+        if session.is_excused(error):
+            return
         details = threading.ExceptHookArgs((details.exc_type, error, error.__traceback__, details.thread))
     usual(details)
 
@@ -94,4 +91,9 @@ def _run_target(session: Session, run: Callable[[], object]) -> None:
         run()
     except Exception as error:
         take_uncaught(session, error)
+        if session.is_excused(error):
+            raise SystemExit(1) from None
+        raise
+    except SystemExit as stop:
+        session.conclude_exit(stop)
         raise

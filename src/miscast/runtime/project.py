@@ -43,7 +43,6 @@ def choose(flags: Mapping[str, Any], table: Mapping[str, Any], prefix: str = "--
         timeout=values.get("timeout"),
         allow_uploads=values.get("allow-uploads", False),
         track=values.get("track", True),
-        protect_files="max-batches" in values or "max-steps" in values,
         ignore=frozenset((*table.get("ignore", ()), *given.get("ignore", ()))),
         user_packages=tuple(values.get("user-packages", ())),
         library_paths=tuple(values.get("library-paths", ())),

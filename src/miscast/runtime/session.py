@@ -64,7 +64,6 @@ class Session:
     def __init__(self, settings: Settings, journal: Journal | None = None) -> None:
         self.settings = settings
         self.journal = journal or Journal()
-        self.before_write: Callable[[str], None] | None = None
         self.on_finding: Callable[[], None] | None = None
         self.is_running = False
         self._whole_run = self  # a `watch` inside a run has a session of its own, but the limits are the run's
@@ -172,7 +171,11 @@ class Session:
                 self.journal.add((message, site), lambda: Unchecked(message, span_of(site) if site else None))
 
     def excuse(self, error: BaseException, message: str) -> None:
-        self.unchecked(message)
+        if here() is None and not self.journal.is_full:  # it has unwound the program's frames already
+            gap = Unchecked(message, next(iter(tracebacks.user_stack(error)), None))
+            self.journal.add(gap, lambda: gap)
+        else:
+            self.unchecked(message)
         if not self._whole_run.journal.is_full:
             self._tell_run(Excuse(tracebacks.text_of(error) or type(error).__name__))
 
@@ -203,18 +206,12 @@ class Session:
 
     def internal_error(self, error: BaseException) -> None:
         with suppress(Exception), own_imports():
-            import traceback
-
-            message = f"{type(error).__name__}: {tracebacks.text_of(error)}"
+            message = tracebacks.summary_of(error)
             if not self.journal.is_full:
-                self.journal.add(message, lambda: InternalError(message, "".join(traceback.format_exception(error))))
+                self.journal.add(message, lambda: InternalError(message, tracebacks.traceback_of(error)))
 
     def describe_run(self, versions: dict[str, str], device: str, virtual: bool) -> None:
         self.journal.add((Framework, *versions), lambda: Framework(versions, device, virtual))
-
-    def will_write(self, path: str) -> None:
-        if self.before_write:
-            self.before_write(path)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -339,6 +336,8 @@ class Session:
             for link in tracebacks.chain(error):
                 if find(link):
                     return link is error
+        if self._excuse_for(error):  # an adapter may know it for ours only once it has examined it
+            return self._account_for(error)
         if not self._whole_run.journal.is_full:
             self._tell_run(blame.failure_of(error))
         return False

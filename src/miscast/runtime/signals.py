@@ -1,4 +1,4 @@
-"""Holding back signals while files are being put right."""
+"""Holding back signals while something must not be left half done."""
 
 import signal
 import threading
@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # Windows has the last in place of SIGHUP
 ENDING_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+_OTHER_NAMES = ("SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")  # job schedulers send these
+FORWARDED_SIGNALS = ENDING_SIGNALS + [getattr(signal, name) for name in _OTHER_NAMES if hasattr(signal, name)]
 
 
 @contextmanager
@@ -16,7 +18,7 @@ def uninterrupted() -> Iterator[None]:
         yield
         return
     arrived: list[int] = []
-    numbers = [number for number in ENDING_SIGNALS if signal.getsignal(number) is not None]
+    numbers = [number for number in ENDING_SIGNALS if signal.getsignal(number) not in (None, signal.SIG_IGN)]
     previous = {number: signal.signal(number, lambda number, _: arrived.append(number)) for number in numbers}
     try:
         yield

@@ -48,7 +48,6 @@ class Stretch:
         self.session = Session(settings, _Recent(self._folder))
         self.outer, self._outer_folder = process.current, os.environ.get(VARIABLE)
         if self.outer:
-            self.session.before_write = self.outer.before_write
             self.outer.stop()
             self.session.stand_in_for(self.outer)
         _open.append(self)

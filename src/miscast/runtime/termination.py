@@ -36,10 +36,6 @@ def last_word(say: Callable[[int], object], *, program_has_run: bool = True) -> 
             _release()
 
 
-def cut_short(number: int) -> str:
-    return f"The run was cut short by {signal.Signals(number).name}."
-
-
 class _StandIn:
     """Takes the place of the signals' default action.
 

@@ -94,6 +94,11 @@ def passed_through_us(errors: list[BaseException]) -> bool:
     return any(_is_ours(entry) for error in errors for entry in entries(error.__traceback__))
 
 
+def came_from(error: BaseException, module: str) -> bool:
+    """Whether it was raised in that module, or in a built-in function that the module called."""
+    return any(entry.tb_frame.f_globals.get("__name__") == module for entry in entries(error.__traceback__)[-1:])
+
+
 def strip_our_frames(error: BaseException) -> None:
     for link in chain(error):
         # A frozen data class refuses the assignment of any attribute.

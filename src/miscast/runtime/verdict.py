@@ -17,8 +17,9 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
     outcome = run.outcome(report)
     ending = [*run.how_it_ended(outcome, report), *(() if outcome == "failed" else run.idle_limits())]
     report = replace(report, outcome=outcome, ending=tuple(ending))
-    if outcome == "stopped":
-        report = replace(report, unchecked=(*report.unchecked, *run.failures_after_the_stop()))
+    if outcome in ("finished", "stopped"):
+        gaps = (*run.lost_threads_and_children(), *run.failures_after_the_stop())
+        report = replace(report, unchecked=(*report.unchecked, *gaps))
     if run.cuts and outcome in ("finished", "stopped"):
         from miscast.runtime.coverage.unreached import unreached
 
@@ -62,10 +63,11 @@ class _Run:
         elif outcome == "failed" and not _has_fatal_finding(report):
             yield f"The program exited with status {self._status}." if self._status else "The program crashed."
             yield from self._suspicion()
-        if outcome in ("finished", "stopped") and any(
-            each.location and not each.is_secondhand for each in self._failures
-        ):
-            yield "An error ended a thread or a child process, so the rest of that was not checked."
+
+    def lost_threads_and_children(self) -> Iterator[Unchecked]:
+        for place in dict.fromkeys(each.location for each in self._failures if not each.is_secondhand):
+            if place:
+                yield Unchecked("an error ended a thread or a child process, so the rest of that did not run", place)
 
     def idle_limits(self) -> Iterator[str]:
         settings = self._settings
@@ -95,6 +97,13 @@ class _Run:
     def _suspicion(self) -> Iterator[str]:
         """A limit can be the cause only of what came after it took effect."""
         failure = next((each for each in reversed(self._failures) if not each.is_secondhand), None)
+        if failure and failure.missing:
+            package, interpreter = failure.missing
+            yield (
+                f"`{package}` is not installed for {interpreter}. If your packages are in another environment, "
+                "install miscast there and use its `python -m miscast`."
+            )
+            return
         earlier = self.events[: self.events.index(failure)] if failure else self.events
         if cuts := [event for event in earlier if isinstance(event, Cut)]:
             is_likely = failure and any(cut.shortfall and cut.shortfall.explains(failure.sizes) for cut in cuts)

@@ -113,8 +113,9 @@ def test_what_would_fail_on_hardware_is_not_excused(adapted, virtual, fault):
     assert (host.excused, host.unchecked_messages) == ([], [])
 
 
-def test_a_gap_stops_the_run_and_does_not_fail_it(miscast, write):
-    write("train.py", "import torch\ntorch.cuda.CUDAGraph()")
+@pytest.mark.parametrize("gap", ["torch.cuda.CUDAGraph()", "import torch.cuda.tunable as t; t.enable()"])
+def test_a_gap_stops_the_run_and_does_not_fail_it(miscast, write, gap):
+    write("train.py", f"import torch\n{gap}")
     report = miscast("run", "--virtual", "cuda", "train.py").report
     assert (report["outcome"], report["findings"], len(report["unchecked"])) == ("stopped", [], 1)
 

@@ -7,7 +7,7 @@ import torch
 from miscast.frameworks.active import serve
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.protocol import Host
-from miscast.frameworks.pytorch import dynamo, machine, mode, ranks, releases, tags, writers
+from miscast.frameworks.pytorch import dynamo, machine, mode, ranks, releases, tags
 from miscast.frameworks.pytorch.diagnosis import hooks, unused_gpu
 from miscast.frameworks.pytorch.virtual import api, serialization, sharing
 from miscast.model.evidence import Evidence
@@ -33,7 +33,6 @@ class PyTorchAdapter:
         machine.gpus = settings.gpus if machine.virtual == "cuda" else 0
         device = machine.virtual or ("cuda" if has_real_gpu else "cpu")
         self._host.describe_run({"torch": str(torch.__version__)}, device, machine.virtual is not None)
-        writers.install(self._patches)
         if not (machine.virtual or settings.track):
             return
         tags.install(self._patches)

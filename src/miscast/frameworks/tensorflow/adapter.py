@@ -24,7 +24,6 @@ from miscast.frameworks.tensorflow import (
     stacks,
     tensor_arrays,
     tracing,
-    writers,
 )
 from miscast.model.evidence import Evidence
 
@@ -44,8 +43,6 @@ class TensorFlowAdapter:
         device = "default" if tf.test.is_built_with_gpu_support() else "cpu"
         self._host.describe_run({"tensorflow": tf.__version__}, device, False)
         autograph.install(self._patches)
-        if settings.protect_files:
-            writers.install(self._patches)
         if settings.max_batches is not None:
             from miscast.frameworks.tensorflow import passes
 

@@ -1,0 +1,214 @@
+"""The programs that a trial starts. Python joins the trial, and any other is led into the shadow and has no network."""
+
+import inspect
+import os
+import posix
+import re
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from miscast.frameworks.patches import Patches
+from miscast.runtime import process, tracebacks
+from miscast.runtime.plan import TRIAL_VARIABLE, VARIABLE
+from miscast.runtime.shadow.command_paths import Preparation, simple_words
+from miscast.runtime.shadow.tree import Shadow
+from miscast.runtime.trial import guard, landlock, refusals
+from miscast.runtime.trial.terms import Terms
+from miscast.source.ownership import IS_USER_FILE
+
+Function = Callable[..., Any]
+_NOT_FOUND = 127
+_REMOTE = re.compile(
+    r"[a-z0-9]://|\b(?:aws|gsutil|gcloud|az|azcopy|scp|ssh|rclone|curl|wget|git +(?:push|clone|pull))\b"
+)
+# Where the kernel cannot take the network away, a proxy that nobody runs stops the programs that honour one.
+_NO_PROXY = {**dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), "http://127.0.0.1:9"), "no_proxy": ""}
+
+
+class _Start(NamedTuple):
+    words: list[str]
+    folder: str | None
+    environment: dict[str, str]
+    is_offline: bool = False
+    name: str | None = None  # of a program that is not Python, if the user's own code starts it
+    is_remote: bool = False
+
+
+class Commands:
+    def __init__(self, terms: Callable[[], Terms], shadow: Callable[[], Shadow]) -> None:
+        self._terms, self._shadow = terms, shadow
+        self._busy = threading.local()  # `subprocess` may itself call `os.posix_spawn`
+        self._failed: dict[tuple[str, ...], _Start] = {}
+
+    def install(self) -> None:
+        patches = Patches()
+        patches.when_imported("subprocess", partial(self._patch_subprocess, patches))
+        patches.wrap(os, "system", self._system)
+        patches.wrap(os, "execv", lambda execv, path, words: self._exec(posix.execve, path, words, os.environ))
+        patches.wrap(os, "execve", self._exec)
+        for name in ("posix_spawn", "posix_spawnp"):
+            patches.wrap(os, name, self._spawn)
+        process.before_judging.append(self._examine)
+
+    def _patch_subprocess(self, patches: Patches, subprocess: ModuleType) -> None:
+        signature = inspect.signature(subprocess.Popen.__init__)
+        patches.wrap(subprocess.Popen, "__init__", partial(self._popen, signature))
+        patches.wrap(subprocess.Popen, "wait", self._wait)
+
+    def _popen(self, signature: inspect.Signature, initialise: Function, popen: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            options = dict(signature.bind(popen, *args, **kwargs).arguments)
+            given = options["args"]
+            if not isinstance(given, (str, bytes, os.PathLike)):
+                given = options["args"] = list(given)
+            words = _texts(given if isinstance(given, list) else [given])
+            if options.pop("shell", False):
+                words = [os.fsdecode(options.get("executable") or "/bin/sh"), "-c", *words]
+            start = self._prepare(words, options.get("cwd"), options.get("env"))
+        except (TypeError, IndexError, OSError):  # Popen has its own words for that
+            initialise(popen, *args, **kwargs)
+            return
+        del options["self"]
+        options.update(args=start.words, cwd=start.folder, env=start.environment)
+        self._run(start, partial(initialise, popen, **options))
+        popen.args, popen._miscast_start = given, start
+
+    def _wait(self, wait: Function, popen: Any, *args: Any, **kwargs: Any) -> Any:
+        status = wait(popen, *args, **kwargs)
+        start = vars(popen).pop("_miscast_start", None)
+        if start and status > 0 and status != _NOT_FOUND and start.name:
+            self._failed[_key(popen.args)] = start
+            if not start.is_remote:
+                refusals.unchecked(self._failure(start))
+        return status
+
+    def _system(self, system: Function, command: Any) -> int:
+        import subprocess
+
+        status = subprocess.call(command, shell=True, close_fds=False)
+        return -status if status < 0 else status << 8
+
+    def _exec(self, execve: Function, path: Any, argv: Any, env: Mapping[Any, Any]) -> None:
+        if isinstance(path, int) or not os.path.isfile(path):  # `execvp` tries each folder of the PATH
+            execve(path, argv, env)
+        start = self._prepare(_texts([path, *argv[1:]]), None, env)
+        if start.folder:
+            posix.chdir(start.folder)
+        if start.is_offline and guard.can_cut_network():
+            landlock.refuse_connections()
+        execve(start.words[0], [argv[0], *start.words[1:]], start.environment)
+
+    def _spawn(self, spawn: Function, path: Any, argv: Any, env: Mapping[Any, Any] | None, **options: Any) -> Any:
+        if getattr(self._busy, "is_starting", False):
+            return spawn(path, argv, env, **options)
+        start = self._prepare(_texts([path, *argv[1:]]), None, env)
+        return self._run(
+            start, partial(spawn, start.words[0], [argv[0], *start.words[1:]], start.environment, **options)
+        )
+
+    def _prepare(self, words: list[str], cwd: Any, env: Mapping[Any, Any] | None) -> _Start:
+        terms, shadow = self._terms(), self._shadow()
+        given = os.environ if env is None else dict(zip(_texts(env), _texts(env.values()), strict=True))
+        ours = {**terms.environment, VARIABLE: os.environ.get(VARIABLE, terms.folder), TRIAL_VARIABLE: terms.folder}
+        environment = {**ours, **given}
+        folder = os.path.abspath(os.curdir if cwd is None else os.fsdecode(cwd))
+        command = simple_words(words)
+        is_python = _is_our_python(command, folder, environment.get("PATH"))
+        if is_python and command is words:
+            return _Start(words, shadow.enter(folder), environment)
+        may_use_files = words[0].startswith(".") or any(not word.startswith("-") for word in words[1:])
+        prepared = Preparation(shadow, folder).command(words)
+        start = _Start(prepared, shadow.enter(folder, insist=may_use_files), environment)
+        if is_python:
+            return start
+        name = os.path.basename(command[0]) if _is_called_by_user() else None
+        if terms.allow_uploads:
+            return start._replace(name=name)
+        if not guard.can_cut_network():
+            environment |= {**_NO_PROXY, **{key.upper(): value for key, value in _NO_PROXY.items()}}
+        start = start._replace(is_offline=True, name=name, is_remote=_REMOTE.search(" ".join(words)) is not None)
+        if start.is_remote and name:
+            refusals.unchecked(self._failure(start))
+        return start
+
+    def _run(self, start: _Start, launch: Callable[[], Any]) -> Any:
+        """Landlock binds a thread and what that starts, so an offline program gets a thread of its own."""
+        outcome: list[Any] = []
+
+        def run() -> None:
+            self._busy.is_starting = True
+            try:
+                if threading.current_thread() is thread:
+                    landlock.refuse_connections()
+                outcome.append(launch())
+            except BaseException as error:
+                outcome.append(error)
+            finally:
+                self._busy.is_starting = False
+
+        thread = threading.Thread(target=run, name="miscast")
+        if start.is_offline and guard.can_cut_network():
+            thread.start()
+            thread.join()
+        else:
+            run()
+        if isinstance(outcome[0], BaseException):
+            raise outcome.pop()
+        return outcome[0]
+
+    def _failure(self, start: _Start) -> str:
+        if start.is_remote:
+            held = "had no network" if guard.can_cut_network() else "was given a dead proxy, which it may have ignored"
+            return f"`{start.name}` {held}, since a trial cannot tell what it would send; --allow-uploads lets it out"
+        limits = "has no network and cannot" if start.is_offline else "cannot"
+        return (
+            f"`{start.name}` failed, perhaps because in a trial a program that is not Python {limits} change real files"
+        )
+
+    def _examine(self, error: BaseException) -> None:
+        for link in tracebacks.chain(error):
+            with suppress(TypeError):
+                start = self._failed.get(_key(getattr(link, "cmd", None)))
+                if start and start.is_remote:
+                    refusals.excuse(link, self._failure(start))
+
+
+def _texts(words: Any) -> list[str]:
+    return [os.fsdecode(word) for word in words]
+
+
+def _key(command: Any) -> tuple[str, ...]:
+    return tuple(_texts([command] if isinstance(command, (str, bytes, os.PathLike)) else command))
+
+
+def _is_our_python(words: list[str], folder: str, search_path: str | None) -> bool:
+    """Whether it will read `miscast.pth`: this interpreter, or a script for it, such as `torchrun`."""
+    path = os.path.join(folder, words[0]) if "/" in words[0] else shutil.which(words[0], path=search_path)
+    if not (path and os.path.isfile(path)):
+        return False
+    here = os.path.dirname(sys.executable)
+    if os.path.samefile(path, sys.executable) and os.path.samefile(os.path.dirname(path), here):
+        return "-S" not in words[1:3]
+    with suppress(OSError), open(path, "rb") as file:
+        head = os.fsdecode(file.read(300))
+        # pip writes the interpreter on the second line when its path is too long for the first.
+        if named := re.match(r"#!(?:/bin/sh\n'''exec' \"?|\S*/env +| *)([^\s\"]*python[\d.]*)\b", head):
+            return _is_our_python([named[1]], folder, search_path)
+    return False
+
+
+def _is_called_by_user() -> bool:
+    """Libraries run `git`, `ldconfig` and `nvidia-smi` for themselves, and expect them to fail."""
+    frame = sys._getframe().f_back
+    while frame and not IS_USER_FILE[frame.f_code.co_filename]:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in sys.stdlib_module_names and package not in ("miscast", "IPython", "pexpect", "ptyprocess"):
+            return False
+        frame = frame.f_back
+    return frame is not None

@@ -1,0 +1,30 @@
+"""The program's first process in a trial. All that it finds goes to the run's folder."""
+
+import os
+import sys
+from functools import partial
+
+from miscast.model.findings import Unchecked
+from miscast.runtime import debugger, launcher, process
+from miscast.runtime.plan import TRIAL_VARIABLE, load_plan
+from miscast.runtime.program import UsageError
+from miscast.runtime.termination import last_word
+from miscast.runtime.trial import guard, holding
+from miscast.runtime.trial.terms import load_terms
+
+
+def main(folder: str) -> int:
+    plan, terms = load_plan(folder), load_terms(folder)
+    os.environ.update(terms.environment, **{TRIAL_VARIABLE: folder})
+    gaps = guard.raise_guard(terms)
+    holding.hold(folder)
+    session = process.watch(plan)
+    for gap in gaps:
+        session.journal.add(gap, partial(Unchecked, gap))
+    try:
+        with last_word(lambda number: None, program_has_run=False):  # flushes what the program has printed
+            status = launcher.execute(plan.program, session, partial(debugger.enter, plan, session))
+    except UsageError as error:
+        print(f"miscast: error: {error}", file=sys.stderr)
+        return 2
+    return launcher.exit_as(status)

@@ -1,0 +1,58 @@
+"""Puts one Python process under the terms of its trial."""
+
+import os
+import posix
+import sys
+from contextlib import suppress
+
+from miscast.runtime import process, uploads
+from miscast.runtime.shadow import replacing
+from miscast.runtime.shadow.calls import Calls
+from miscast.runtime.shadow.natives import Natives
+from miscast.runtime.shadow.tree import Shadow
+from miscast.runtime.trial import refusals
+from miscast.runtime.trial.commands import Commands
+from miscast.runtime.trial.terms import Terms, load_terms
+
+
+class _Held:
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self.calls = terms, Calls(terms.shadow())
+
+    def install(self) -> None:
+        replacing.install(self.calls)
+        Natives(self.shadow, self._on_remote_write).install()
+        Commands(lambda: self.terms, self.shadow).install()
+        process.before_judging.append(lambda error: refusals.examine(self.shadow(), error))
+        if not self.terms.allow_uploads:
+            uploads.install(refusals.excuse)
+        os.register_at_fork(after_in_child=lambda: self.shadow().ledger.continue_in_fork())
+
+    def shadow(self) -> Shadow:
+        return self.calls.shadow
+
+    def _on_remote_write(self, address: str) -> None:
+        if not self.terms.allow_uploads:
+            uploads.refuse_remote_write(address)
+
+
+_held: _Held | None = None
+
+
+def hold(folder: str) -> None:
+    global _held
+    terms = load_terms(folder)
+    sys.dont_write_bytecode = True
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = None  # it would go on using the one from before the trial
+    here = None
+    with suppress(OSError):  # the current folder may be gone
+        here = os.getcwd()
+    if _held is None:
+        _held = _Held(terms)
+        _held.install()
+    else:  # a trial inside a trial, whose guards add up
+        _held.terms, _held.calls.shadow = terms, terms.shadow()
+    _held.shadow().on_no_room = refusals.excuse_lack_of_room
+    with suppress(OSError):
+        posix.chdir(_held.shadow().enter(here or os.curdir))

@@ -1,0 +1,100 @@
+"""The process between the supervisor and the program. It ends the trial's processes, even if the supervisor dies.
+
+The supervisor writes a byte to the lifeline: `STOP`, or a signal that it got. The keeper ends as the program did.
+"""
+
+import sys
+
+if __name__ == "__main__" and not sys.flags.safe_path:
+    del sys.path[0]
+
+import os
+import resource
+import select
+import signal
+import time
+from contextlib import suppress
+
+from miscast.runtime import launcher
+from miscast.runtime.plan import TRIAL_VARIABLE
+from miscast.runtime.signals import FORWARDED_SIGNALS
+from miscast.runtime.trial import descendants, first_process
+
+STOP = 0
+GRACE_SECONDS = 5
+_WITNESS_SECONDS = 0.05
+
+
+def main(folder: str, lifeline: int) -> int:
+    descendants.adopt_orphans()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*FORWARDED_SIGNALS, signal.SIGCHLD])
+    if (pid := os.fork()) == 0:
+        os.close(lifeline)
+        descendants.die_with_parent()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return first_process.main(folder)
+    keeper = _Keeper(pid, lifeline)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    status = keeper.wait()
+    descendants.end_all(f"{TRIAL_VARIABLE}={folder}")
+    if keeper.is_orphan:
+        from miscast.runtime.trial import folders
+
+        folders.sweep(os.path.dirname(folder))
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if status == -signal.SIGKILL:
+            os.kill(os.getpid(), signal.SIGKILL)
+        status = launcher.die_by(-status)
+    os._exit(status)
+
+
+class _Keeper:
+    def __init__(self, pid: int, lifeline: int) -> None:
+        self.is_orphan = False
+        self._pid, self._lifeline = pid, lifeline
+        self._deadline: float | None = None
+        self._witnessed: dict[int, float] = {}
+        self._wake_up, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        for number in (*FORWARDED_SIGNALS, signal.SIGCHLD):
+            signal.signal(number, lambda number, _: self._witnessed.update({number: time.monotonic()}))
+
+    def wait(self) -> int:
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == self._pid:
+                return os.waitstatus_to_exitcode(status)
+            if pid == 0:
+                self._listen()
+
+    def _listen(self) -> None:
+        left = None if self._deadline is None else max(self._deadline - time.monotonic(), 0.01)
+        ready, _, _ = select.select([self._wake_up, *([] if self.is_orphan else [self._lifeline])], [], [], left)
+        if not ready:
+            self._send(signal.SIGKILL)
+        if self._wake_up in ready:
+            os.read(self._wake_up, 512)
+        if self._lifeline in ready:
+            message = os.read(self._lifeline, 1)
+            self.is_orphan = not message
+            if message and message[0] != STOP:
+                self._forward(message[0])
+            elif self._deadline is None:  # a launcher such as torchrun needs a moment to stop its workers
+                self._deadline = time.monotonic() + GRACE_SECONDS
+                self._send(signal.SIGTERM)
+
+    def _forward(self, number: int) -> None:
+        """One that reached the keeper too went to the whole group, as Ctrl-C does, and must not arrive twice."""
+        time.sleep(_WITNESS_SECONDS)
+        if time.monotonic() - self._witnessed.get(number, float("-inf")) > 10 * _WITNESS_SECONDS:
+            self._send(number)
+
+    def _send(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(self._pid, number)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], int(sys.argv[2])))

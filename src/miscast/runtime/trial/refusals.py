@@ -1,0 +1,68 @@
+"""Tells an error that the trial's own measures caused from one that the program would meet anyway."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from miscast.runtime import process, tracebacks
+from miscast.runtime.shadow import calls
+from miscast.runtime.shadow.tree import Shadow
+from miscast.runtime.shadow.view import ABSENT, may_write, peek
+
+_DENIED = re.compile(
+    r"(?i)permission denied|permission_denied|not permitted|read-?only (file|database)|errno\W{1,3}13\b|os error 13\b"
+)
+_PATH = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])|[^\s'"`(),;:]*[/.][^\s'"`(),;:]*\w""")
+
+
+def excuse(error: BaseException, message: str) -> None:
+    if process.current:
+        process.current.excuse(error, message)
+
+
+def unchecked(message: str) -> None:
+    if process.current:
+        process.current.unchecked(message)
+
+
+def excuse_lack_of_room(error: OSError) -> None:
+    excuse(error, f"there is no room for the trial's own copy of {error.filename}; set TMPDIR to a larger disk")
+
+
+def examine(shadow: Shadow, error: BaseException) -> None:
+    """Excuse an uncaught error that came of native code going round the shadow."""
+    for link in tracebacks.chain(error):
+        if tracebacks.came_from(link, calls.__name__):
+            continue  # Python's own calls fail only where they would without us
+        text = " ".join([tracebacks.text_of(link), _captured(link)])
+        for path in _paths_in(link, text):
+            with suppress(OSError, ValueError):
+                if reason := _reason(shadow, path, is_denied=_DENIED.search(text) is not None):
+                    excuse(link, reason)
+                    return
+
+
+def _reason(shadow: Shadow, path: str, *, is_denied: bool) -> str | None:
+    place = shadow.locate(path)
+    parent = shadow.locate(os.path.dirname(place.name))
+    if place.is_exempt or peek(parent.path) == ABSENT:
+        return None
+    shown = shadow.unshadowed(path)
+    exists = peek(place.path) != ABSENT
+    if is_denied and not place.is_own and may_write(place.path if exists else parent.path):
+        return f"the trial refused a write to {shown} that it could not redirect" if exists or "/" in path else None
+    if path.startswith("/") and peek(path) == ABSENT and (exists or peek(os.path.dirname(path)) == ABSENT):
+        return f"native code looked for {shown} among the real files, and the trial had made it only in its shadow"
+    return None
+
+
+def _captured(error: BaseException) -> str:
+    output = getattr(error, "stderr", None)
+    return os.fsdecode(output) if isinstance(output, (str, bytes)) else ""
+
+
+def _paths_in(error: BaseException, text: str) -> Iterator[str]:
+    if isinstance(error, OSError) and isinstance(error.filename, (str, bytes, os.PathLike)):
+        yield os.fsdecode(error.filename)
+    yield from _PATH.findall(text[:10_000])

@@ -1,0 +1,202 @@
+"""Runs one trial from the outside, so that there is a report and no loss however the program ends."""
+
+import errno
+import linecache
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from miscast.model.findings import Finding, Report
+from miscast.runtime import debugger, uploads, verdict
+from miscast.runtime.events import Cut, Entry
+from miscast.runtime.journal import read_entries
+from miscast.runtime.plan import TRIAL_VARIABLE, VARIABLE, Plan, no_room, remove_folder
+from miscast.runtime.signals import FORWARDED_SIGNALS, uninterrupted
+from miscast.runtime.trial import caches, folders
+from miscast.runtime.trial.folders import Changes
+from miscast.runtime.trial.terms import Terms
+
+_STOP = b"\0"
+_POLL_SECONDS = 0.01
+_READY_ENTRIES = 1_000  # of the project, which are mirrored before the program starts
+
+Streams = tuple[int, int, int]
+
+
+class Process(Protocol):
+    def poll(self) -> int | None: ...
+
+    def wait(self) -> int: ...
+
+
+Launch = Callable[[str, int, dict[str, str], Streams | None], Process]
+"""Starts `keeper.main(folder, lifeline)` with an environment. Given streams, it does so in a new session."""
+
+
+@dataclass
+class Ending:
+    """Filled in as the trial goes, so that what it found outlives an interruption of the supervisor."""
+
+    status: int = -signal.SIGTERM
+    timed_out: bool = False
+    entries: list[Entry] = field(default_factory=list)
+    report: Report = field(default_factory=Report)
+    changes: Changes = field(default_factory=Changes)
+    shown: list[Finding] = field(default_factory=list)  # before the debugger opened
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, keep_in: str | None, launch: Launch | None = None) -> None:
+        """The plan's folder is replaced by the trial's own."""
+        self.ending = Ending()
+        self._plan, self._keep_in = plan, keep_in
+        self._launch = launch or _launch_interpreter
+
+    @contextmanager
+    def prepared(self) -> Iterator[str]:
+        """Gives the trial's folder. Afterwards that is gone, and `ending` is complete."""
+        with ExitStack() as stack:
+            with uninterrupted():
+                try:
+                    terms = self._prepare(stack)
+                except OSError as error:
+                    raise no_room(error) from None
+            try:
+                yield terms.folder
+            finally:
+                with uninterrupted():
+                    self._close(terms)
+                    stack.close()
+
+    def run(self, seconds: float | None, streams: Streams | None = None, more: Mapping[str, str] = {}) -> None:
+        """Without `streams` the program has ours, and gets our signals."""
+        environment = {key: value for key, value in os.environ.items() if key not in (VARIABLE, TRIAL_VARIABLE)}
+        reader, lifeline = os.pipe()
+        keeper = None
+        with ExitStack() as stack:
+            stack.callback(os.close, lifeline)
+            if streams is None:
+                stack.enter_context(_forwarding(lifeline))
+            try:
+                with uninterrupted():
+                    try:
+                        keeper = self._launch(self._plan.folder, reader, {**environment, **more}, streams)
+                    finally:
+                        os.close(reader)
+                if not self._wait(keeper, seconds):
+                    self.ending.timed_out = True
+                    self.ending.entries.append(Entry(Cut("--timeout", stopped=True), time.time_ns(), time.time_ns()))
+            finally:
+                if keeper:
+                    with uninterrupted():
+                        _tell(lifeline, _STOP)
+                        self.ending.status = keeper.wait()
+
+    def _wait(self, keeper: Process, seconds: float | None) -> bool:
+        """Returns whether the program ended in time. Someone who is in the debugger has all the time they want."""
+        if seconds is None:
+            keeper.wait()
+        deadline = time.monotonic() + (seconds or math.inf)
+        while keeper.poll() is None:
+            if time.monotonic() > deadline and not debugger.has_opened(self._plan.folder):
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+    def _prepare(self, stack: ExitStack) -> Terms:
+        folder, lock = folders.make()
+        stack.callback(os.close, lock)
+        self._plan = plan = replace(self._plan, folder=folder)
+        try:
+            start = os.path.realpath(plan.start)
+            downloads = caches.download_folders(start)
+            stack.callback(_remove_if_unused, caches.create(list(downloads.values())), os.path.dirname(folder))
+            os.mkdir(f"{folder}/tmp")
+            environment = {"TMPDIR": f"{folder}/tmp", "PYTHONDONTWRITEBYTECODE": "1"}
+            if "xet" in downloads:  # its native code would follow an HF_HOME that the program sets
+                environment["HF_XET_CACHE"] = downloads["xet"]
+            if not (allow_uploads := plan.settings.allow_uploads):
+                environment |= uploads.offline_environment(os.environ)
+            terms = Terms(folder, start, tuple(downloads.values()), environment, allow_uploads, self._keep_in)
+            plan.save()
+            terms.save()
+            shadow = terms.shadow()
+            shadow.create()
+            shadow.enter(start)
+            shadow.open_up(start, _READY_ENTRIES)
+        except BaseException:
+            remove_folder(folder)
+            raise
+        return terms
+
+    def _close(self, terms: Terms) -> None:
+        ending = self.ending
+        try:
+            ending.entries += read_entries(terms.folder)
+            ending.report = verdict.conclude(ending.entries, ending.status, self._plan.settings)
+            ending.shown = debugger.shown(terms.folder)
+            _remember_sources(terms, ending.report)
+        finally:
+            ending.changes = changes = folders.close(terms)
+        discarded = tuple(sorted(changes.removed if changes.kept_in else {*changes.written, *changes.removed}))
+        ending.report = replace(ending.report, discarded_files=discarded, kept_in=changes.kept_in)
+
+
+def _launch_interpreter(folder: str, lifeline: int, environment: dict[str, str], streams: Streams | None) -> Process:
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    command = [sys.executable, *flags, "-m", "miscast.runtime.trial.keeper", folder, str(lifeline)]
+    stdin, stdout, stderr = streams or (None, None, None)
+    os.set_inheritable(lifeline, True)
+    return subprocess.Popen(
+        command,
+        env=environment,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        close_fds=False,  # the program may be given `<(zcat data.gz)`
+        start_new_session=streams is not None,
+    )
+
+
+@contextmanager
+def _forwarding(lifeline: int) -> Iterator[None]:
+    numbers = [number for number in FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {each: signal.signal(each, lambda number, _: _tell(lifeline, bytes([number]))) for each in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _tell(lifeline: int, message: bytes) -> None:
+    try:
+        os.write(lifeline, message)
+    except OSError as error:
+        if error.errno != errno.EPIPE:  # the keeper has ended
+            raise
+
+
+def _remember_sources(terms: Terms, report: Report) -> None:
+    """A finding may lie in a file that the program wrote itself, which is about to go."""
+    shadow = terms.shadow()
+    spans = [span for each in report.findings for span in (each.location, each.origin, *each.stack) if span]
+    for name in {span.file for span in spans}:
+        with suppress(OSError):
+            if (place := shadow.locate(name)).is_own and (lines := linecache.getlines(place.path)):
+                linecache.cache[name] = (0, None, lines, name)
+
+
+def _remove_if_unused(made: list[str], parent: str) -> None:
+    """Another trial's kernel guard may name them."""
+    if not folders.any_in(parent):
+        for folder in made:
+            with suppress(OSError):
+                os.rmdir(folder)

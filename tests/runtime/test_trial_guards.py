@@ -1,0 +1,104 @@
+"""What goes round the shadow is refused by the kernel, and is never the program's fault."""
+
+import shutil
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support.folders import snapshot
+
+if sys.platform != "linux":
+    pytest.skip("tests Landlock", allow_module_level=True)
+
+from miscast.runtime.trial import landlock, seatbelt
+
+pytestmark = pytest.mark.skipif(landlock.version() < landlock.NETWORK_VERSION, reason="needs Linux 6.7")
+
+TRIAL = ("run", "--max-batches", "1")
+HEADER = "import ctypes, os, posix, subprocess, sys\nlibc = ctypes.CDLL(None); best = os.path.abspath('best.pt')\n"
+ESCAPES = [
+    "libc.fopen(best.encode(), b'w'); libc.fopen(b'best.pt', b'w')",
+    "libc.truncate(best.encode(), 0); libc.unlink(best.encode()); libc.rename(best.encode(), best.encode() + b'2')",
+    "libc.mkdir(best.encode() + b'.d', 0o777); libc.symlink(b'x', best.encode() + b'.link')",
+    "libc.system(f'rm {best}; echo half > {best}'.encode())",
+    "os.environ['TARGET'] = best; os.system('echo half > $TARGET; rm $TARGET')",
+    "subprocess.run([sys.executable, '-S', '-c', f'open({best!r}, \"w\")'], env={})",
+]
+
+
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_the_kernel_refuses_what_escapes(bare_miscast, write, tmp_path, escape):
+    write("best.pt", "trained")
+    write("main.py", HEADER + escape)
+    before = snapshot(tmp_path)
+    assert bare_miscast(*TRIAL, "main.py").status == 0
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("path", ["best", "'best.pt'", "(os.mkdir('new'), os.path.abspath('new/best.pt'))[1]"])
+def test_a_refused_write_is_unchecked_and_names_its_path(bare_miscast, write, path):
+    write("best.pt", "trained")
+    write("main.py", f"{HEADER}posix.open({path}, os.O_WRONLY | os.O_CREAT)")
+    outcome = bare_miscast(*TRIAL, "main.py")
+    [gap] = outcome.report["unchecked"]
+    assert (outcome.status, outcome.report["outcome"], gap["location"]["line"]) == (0, "stopped", 3)
+    assert "best.pt" in gap["message"] and "Traceback" not in outcome.stderr
+
+
+@pytest.mark.parametrize("error", ["open('absent/x', 'w')", "posix.open(best + '.d/x', os.O_WRONLY)", "open('x')"])
+def test_a_file_error_of_the_programs_own_is_not_excused(bare_miscast, write, error):
+    write("main.py", HEADER + error)
+    outcome = bare_miscast(*TRIAL, "main.py")
+    assert (outcome.status, outcome.report["outcome"], outcome.report["unchecked"]) == (1, "failed", [])
+
+
+def test_data_in_shared_memory_is_safe_and_loader_workers_run(miscast, write):
+    program = """
+        import ctypes, sys, torch
+        print(len(list(torch.utils.data.DataLoader(torch.ones(4), num_workers=1))))
+        torch.save(torch.ones(1), sys.argv[1]); print(torch.load(sys.argv[1]))
+        if sys.argv[2:]: ctypes.CDLL(None).unlink(sys.argv[1].encode())
+    """
+    write("main.py", program)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        (data := Path(folder, "features.pt")).write_text("all")
+        outcome = miscast("run", "--max-batches", "2", "main.py", data)
+        assert (outcome.stdout, data.read_text()) == ("2\ntensor([1.])\n", "all")
+        outcome = miscast("run", "--max-batches", "2", "main.py", data, "natively")
+        assert data.exists() or "could not guard the files in /dev/shm" in outcome.stderr
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.parametrize(
+    ("start", "flags", "connects"),
+    [
+        ("subprocess.run(shell)", (), False),
+        ("os.system(shlex.join(shell))", (), False),
+        ("os.spawnvp(os.P_WAIT, 'bash', shell)", (), False),
+        ("os.waitpid(os.posix_spawnp('bash', shell, os.environ), 0)", (), False),
+        ("subprocess.run(shell)", ("--allow-uploads",), True),
+        ("os.system('true'); subprocess.run(python)", (), True),
+        ("os.system(shlex.join(python))", (), True),
+    ],
+)
+def test_only_python_has_the_network(bare_miscast, write, start, flags, connects):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        write("rank.py", f"import socket; socket.create_connection(('127.0.0.1', {port})); print('connected')")
+        program = f"shell = ['bash', '-c', 'true 3<>/dev/tcp/127.0.0.1/{port} && echo connected']\n"
+        write("main.py", f"{HEADER}import shlex\n{program}python = [sys.executable, 'rank.py']\n{start}")
+        assert bare_miscast(*TRIAL, *flags, "main.py").stdout == "connected\n" * connects
+
+
+def test_a_command_that_needs_the_network_is_unchecked(bare_miscast, write):
+    write("upload", "#!/bin/sh\nexit 1").chmod(0o755)
+    write("main.py", HEADER + "subprocess.run(['./upload', 'best.pt', 'no://bucket/secret'], check=True)")
+    outcome = bare_miscast(*TRIAL, "main.py")
+    assert (outcome.status, outcome.report["outcome"]) == (0, "stopped")
+    assert "`upload` had no network" in outcome.stderr and "secret" not in str(outcome.report)
+
+
+def test_a_path_stays_text_in_the_profile_for_macos():
+    assert seatbelt.profile(['/a") (allow \\']).endswith('(allow file-write* (subpath "/a\\") (allow \\\\"))')
