@@ -29,9 +29,9 @@ from miscast import __version__
         (("run", "--report", "hello.py", "hello.py"), "it is a Python source file"),
         (("hello.py", "--token", "secret"), "`miscast run hello.py ...`"),
         (("python3", "-m", "lab.train"), "`miscast run -m lab.train`"),
-        (("run", "--gpus", "2", "python", "-u", "hello.py"), "`miscast run --gpus 2 hello.py`"),
-        (("fix", "uv", "run", "python", "hello.py"), "`miscast fix hello.py`"),
-        (("run", "-m", "pdb", "hello.py"), "`miscast run --pdb hello.py`"),
+        (("run", "--report", "r", "python", "-u", "hello.py"), "`miscast run --report r hello.py`"),
+        (("fix", "--report", "r", "uv", "run", "python", "hello.py"), "`miscast fix --report r hello.py`"),
+        (("run", "--report", "r", "-m", "pdb", "hello.py"), "`miscast run --pdb --report r hello.py`"),
         (("run", "train.sh"), "in place of `python`"),
         (("run", "--keep-outputs", "kept", "hello.py"), "--keep-outputs is for a trial"),
         (("fix", "--keep-outputs", "hello.py", "hello.py"), "is a file"),
@@ -104,5 +104,5 @@ def test_the_hint_does_not_repeat_the_programs_arguments(scripted, write):
 @pytest.mark.parametrize(("text", "is_told"), [("pass", True), ("'--max_steps'", False)])
 def test_an_option_after_the_script_gets_the_right_command(bare_miscast, write, text, is_told):
     write("main.py", text)
-    outcome = bare_miscast("run", "main.py", "--max-steps", "2")
-    assert ("`miscast run --max-steps N main.py`" in outcome.stderr) == is_told
+    outcome = bare_miscast("run", "--report", "r", "main.py", "--max-steps", "2")
+    assert ("`miscast run --report r --max-steps N main.py`" in outcome.stderr) == is_told

@@ -72,16 +72,13 @@ import sys
 from miscast.cli import main
 from miscast.runtime.shadow import tree
 from miscast.runtime.trial import landlock, supervisor
-sys.path.append(sys.argv.pop(1))
-from support.forks import launch_trial
 landlock.version = lambda: 0
 supervisor._READY_ENTRIES, tree.LARGE_FOLDER = eval(sys.argv.pop(1))
-sys.exit(main(launch=launch_trial))
+sys.exit(main())
 """
-SEEDS = range(int(os.environ.get("MISCAST_FILE_SEEDS", "12")))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*range(9), 35, 80, 107])
 def test_random_operations_give_pythons_results_with_no_help_from_the_kernel(write, tmp_path, seed):
     for name in ("a/a/a", "a/b", "a/c/b", "b/a", "b/b/c", "c"):
         write(f"project/{name}", name)
@@ -90,7 +87,7 @@ def test_random_operations_give_pythons_results_with_no_help_from_the_kernel(wri
     (project / "b" / "link").symlink_to(project / "a" / "c")
     before = snapshot(project)
     sizes = [(1000, 2000), (0, 2000), (0, 1)][seed % 3]  # mirrored ahead, on demand, and as folders that are large
-    outcome = python("-c", WITHOUT_GUARD, TESTS, sizes, *TRIAL, program, seed, cwd=project)
+    outcome = python("-c", WITHOUT_GUARD, sizes, *TRIAL, program, seed, cwd=project)
     assert snapshot(project) == before
     assert outcome.stdout.splitlines() == python(program, seed, cwd=project).stdout.splitlines(), outcome.stderr
     assert ("no kernel guard" in outcome.stderr) == (os.uname().sysname == "Linux")

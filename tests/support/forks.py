@@ -9,35 +9,24 @@ from miscast.cli import main
 from miscast.runtime import launcher
 from miscast.runtime.signals import FORWARDED_SIGNALS
 from miscast.runtime.trial import keeper
+from miscast.runtime.trial.starting import Child
 
 
-class Fork:
-    """Like `subprocess.Popen`, for a function that returns an exit status."""
-
-    def __init__(self, function, environment, streams, keep=None):
-        self._status = None
-        self.pid = os.fork()
-        if self.pid == 0:
-            _become(function, environment, streams, keep)
-
-    def poll(self):
-        return self.wait(os.WNOHANG)
-
-    def wait(self, options=0):
-        if self._status is None:
-            pid, status = os.waitpid(self.pid, options)
-            self._status = os.waitstatus_to_exitcode(status) if pid else None
-        return self._status
+def fork(function, environment, streams, keep=None):
+    """Runs a function that returns an exit status."""
+    if (pid := os.fork()) == 0:
+        _become(function, environment, streams, keep)
+    return Child(pid)
 
 
 def launch_trial(folder, lifeline, environment, streams):
-    """A `miscast.runtime.trial.supervisor.Launch` that forks."""
+    """A `miscast.runtime.trial.starting.Launch` that forks."""
 
     def run():
-        sys.stdout.reconfigure(line_buffering=streams is not None)
+        sys.stdout.reconfigure(line_buffering=True)
         return keeper.main(folder, lifeline)
 
-    return Fork(run, environment, streams, keep=lifeline)
+    return fork(run, environment, streams, keep=lifeline)
 
 
 def launch_command(arguments, cwd, environment, streams):
@@ -45,18 +34,17 @@ def launch_command(arguments, cwd, environment, streams):
         os.chdir(cwd)
         return main(arguments, launch_trial)
 
-    return Fork(run, environment, streams)
+    return fork(run, environment, streams)
 
 
 def _become(function, environment, streams, keep):
     status, hard_exit = 70, os._exit
     try:
-        if streams:
-            os.setsid()
+        os.setsid()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for number in set(FORWARDED_SIGNALS) - {signal.SIGINT}:
             signal.signal(number, signal.SIG_DFL)
-        for target, source in enumerate(streams or ()):
+        for target, source in enumerate(streams):
             os.dup2(source, target)
         os.closerange(3, keep or 256)
         os.closerange((keep or 255) + 1, 256)

@@ -4,11 +4,11 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from miscast.runtime.trial.supervisor import Launch
+    from miscast.runtime.trial.starting import Launch
 
 
 def main(arguments: list[str] | None = None, launch: "Launch | None" = None) -> int:
-    """Takes over the process. `launch` replaces the way in which a trial is started."""
+    """Takes over the process. `launch` replaces the way in which `fix` starts its trials."""
     if not sys.flags.safe_path:
         del sys.path[0]  # before any import, since it may be the user's folder
 
@@ -45,7 +45,7 @@ def main(arguments: list[str] | None = None, launch: "Launch | None" = None) -> 
             return fix(options, outputs, launch)
         from miscast.cli.run import run
 
-        return run(options, outputs, launch)
+        return run(options, outputs)
     except UsageError as error:
         print(f"miscast: error: {error}", file=sys.stderr)
         return statuses.USAGE

@@ -18,7 +18,7 @@ from miscast.report.text_format import counted
 from miscast.runtime.launcher import die_by
 from miscast.runtime.program import UsageError
 from miscast.runtime.signals import FORWARDED_SIGNALS
-from miscast.runtime.trial.supervisor import Launch
+from miscast.runtime.trial.starting import Launch
 from miscast.source.edits import EditError
 
 SHOWN_OUTPUT_LINES = 30

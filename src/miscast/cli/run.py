@@ -1,5 +1,6 @@
 """`miscast run`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,17 +18,19 @@ from miscast.runtime.run import Run
 from miscast.runtime.signals import FORWARDED_SIGNALS, uninterrupted
 
 if TYPE_CHECKING:
-    from miscast.runtime.trial.supervisor import Launch
+    from miscast.runtime.trial.starting import Keeper
 
 
-def run(options: Options, outputs: Outputs, launch: "Launch | None" = None) -> int:
+def run(options: Options, outputs: Outputs) -> int:
     plan = Plan("", options.program, options.settings, outputs.start, debug=options.pdb)
     if options.is_trial:
-        return _run_trial(plan, options, outputs, launch)
+        from miscast.runtime.trial import starting
+
+        return starting.fork(partial(_supervise, plan, options, outputs))
     return Run(plan, partial(_publish, options, outputs)).execute()
 
 
-def _run_trial(plan: Plan, options: Options, outputs: Outputs, launch: "Launch | None") -> int:
+def _supervise(plan: Plan, options: Options, outputs: Outputs, start: Callable[[str], "Keeper"]) -> int:
     from miscast.runtime.trial.folders import new_output_folder
     from miscast.runtime.trial.supervisor import Supervisor
 
@@ -38,9 +41,9 @@ def _run_trial(plan: Plan, options: Options, outputs: Outputs, launch: "Launch |
         from miscast.runtime import notebook
 
         notebook.publish(options.program.target)
-    supervisor = Supervisor(plan, keep_in, launch)
+    supervisor = Supervisor(plan, keep_in)
     with supervisor.prepared():
-        supervisor.run(options.settings.timeout)
+        supervisor.run(start, options.settings.timeout, forward_signals=True)
     ending = supervisor.ending
     with uninterrupted():
         if ending.changes.complaint:

@@ -6,6 +6,7 @@ import signal
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 
 from miscast.fix.patch import Patch
 from miscast.fix.stdin import Replay
@@ -15,7 +16,8 @@ from miscast.runtime.events import Crash, Notice
 from miscast.runtime.journal import GAP
 from miscast.runtime.plan import Plan, no_room
 from miscast.runtime.program import Program, UsageError
-from miscast.runtime.trial.supervisor import Ending, Launch, Supervisor
+from miscast.runtime.trial.starting import Launch, spawn
+from miscast.runtime.trial.supervisor import Ending, Supervisor
 from miscast.source.cells import WRITERS
 
 _KEPT_OUTPUT_BYTES = 16_000
@@ -72,7 +74,7 @@ class Trials:
         settings = replace(self._settings, virtual="off", gpus=1) if on_cpu else self._settings
         environment = {"PYTHONUNBUFFERED": "1", **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {})}
         keep_in = self._keep_in and os.path.join(self._keep_in, f"run-{len(self._endings) + 1}")
-        supervisor = Supervisor(Plan("", self._program, settings, os.getcwd(), patch.overlay), keep_in, self._launch)
+        supervisor = Supervisor(Plan("", self._program, settings, os.getcwd(), patch.overlay), keep_in)
         ending, limit, began = supervisor.ending, self._limit(on_cpu), time.monotonic()
         self._endings.append(ending)
         try:
@@ -116,7 +118,8 @@ class Trials:
                 raise no_room(error) from None
             stdin = self._stdin.open()
             stack.callback(os.close, stdin)
-            supervisor.run(limit, (stdin, stdout.fileno(), stderr.fileno()), environment)
+            streams = (stdin, stdout.fileno(), stderr.fileno())
+            supervisor.run(partial(spawn, self._launch, environment, streams), limit, forward_signals=False)
 
 
 def _without_edits_to(written: tuple[str, ...], report: Report) -> Report:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+import miscast
 from miscast.frameworks.patches import Patches
 from miscast.model.places import Span
 from miscast.runtime.coverage.unreached import checksum
@@ -17,7 +18,7 @@ from miscast.source.cells import COMPILED, joined
 from miscast.source.generated import GENERATED
 from miscast.source.ownership import IS_USER_FILE, absolute_path
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_NEVER_THE_USERS = tuple(os.path.dirname(file) + os.sep for file in (os.__file__, miscast.__file__))
 _LAST_LINE = sys.maxsize
 
 current: "Recorder | None" = None
@@ -41,7 +42,7 @@ class _SeenLines(dict[str, set[int] | None]):
 
     def __missing__(self, filename: str) -> set[int] | None:
         # Asking whose a file is touches the disk, and a framework has thousands.
-        is_installed = "-packages" in filename or filename.startswith(_STANDARD_LIBRARY)
+        is_installed = "-packages" in filename or filename.startswith(_NEVER_THE_USERS)
         is_users = (self._has_user_packages or not is_installed) and IS_USER_FILE[filename]
         lines = self[filename] = set() if is_users and filename not in GENERATED else None
         return lines

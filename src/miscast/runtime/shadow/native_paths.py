@@ -12,6 +12,7 @@ from miscast.runtime.shadow.view import ABSENT, Place, child, lies_in, peek
 
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _SIDE_FILES = ("-wal", "-journal", "-lock", ".wal")  # which databases keep beside their own
+_CHECKPOINT_FILES = (".index", ".data-00000-of-00001")
 _ALL = 1 << 40
 _IN_MEMORY = ("ram://", "memory://", "mock://")
 
@@ -21,6 +22,7 @@ class Use(Enum):
     WRITE = auto()  # a file, from its start
     UPDATE = auto()  # a file, or the files of a folder, in place
     ARRANGE = auto()  # make, rename or remove it, or entries under it or beside it
+    CHECKPOINT = auto()  # the prefix of TensorFlow's files
 
 
 def translate(shadow: Shadow, address: str, use: Use, on_remote_write: Callable[[str], object]) -> str:
@@ -46,6 +48,10 @@ def _prepared(shadow: Shadow, path: str, use: Use) -> str:
     if place.is_exempt:
         return place.path
     nearest = _nearest_folder(shadow, place)
+    if use is Use.CHECKPOINT:
+        for ending in _CHECKPOINT_FILES:
+            shadow.for_writing(place.name + ending, keep=False, create=False)
+        use = Use.ARRANGE
     if use is Use.READ:
         if not nearest.is_own or (nearest != place and peek(place.path) != ABSENT):
             return place.path

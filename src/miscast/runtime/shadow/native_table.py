@@ -109,7 +109,7 @@ FUNCTIONS: dict[str, dict[str, tuple[PathArgument, ...]]] = {
         "RenameFile": (*_at(0, "src", ARRANGE), *_at(1, "target", ARRANGE)),
     },
     f"{_TF}.checkpoint.checkpoint": {
-        "TrackableSaver.save": _at(1, "file_prefix", ARRANGE),
+        "TrackableSaver.save": _at(1, "file_prefix", Use.CHECKPOINT),
         "TrackableSaver.restore": _at(1, "save_path", READ),
     },
     f"{_TF}.training.py_checkpoint_reader": {"NewCheckpointReader": _at(0, "filepattern", READ)},

@@ -2,16 +2,14 @@
 
 import _io
 import builtins
-import importlib.machinery
 import io
 import os
 import posix
 import posixpath
 import sys
-from copy import copy
+from contextlib import suppress
 from functools import partial, update_wrapper
-from importlib import _bootstrap_external
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
 from miscast.runtime.shadow.calls import Calls, Function
@@ -41,16 +39,19 @@ def install(calls: Calls) -> None:
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in sys.stdlib_module_names and module not in (posix, _io):
             _replace_in(module, by_identity, in_classes=name in _KEPT_IN_CLASSES)
-    real_path = posixpath.realpath
-
-    def realpath(filename: Any, **options: Any) -> Any:
-        path = real_path(filename, **options)
-        return calls.shadow.unshadowed(path) if isinstance(path, str) else path
-
-    posixpath.realpath = update_wrapper(realpath, real_path)
+    posixpath.realpath = update_wrapper(_Builtin(_realpath, calls, posixpath.realpath), posixpath.realpath)
     io.open_code = lambda path: builtins.open(path, "rb")  # noqa: SIM115
     io.FileIO = _file_io(calls)  # type: ignore[assignment, misc]
-    _redirect_imports(calls)
+
+
+def _realpath(calls: Calls, original: Function, /, filename: Any, **options: Any) -> Any:
+    """`inspect` asks this of every module, and Python's own would locate each part of each path anew."""
+    if isinstance(filename, str) and not options.get("strict"):
+        with suppress(OSError, ValueError):
+            if not (place := calls.shadow.locate(filename)).is_exempt:
+                return place.name
+    path = original(filename, **options)
+    return calls.shadow.unshadowed(path) if isinstance(path, str) else path
 
 
 def _disguised(function: Function, original: Function, module: str) -> Function:
@@ -81,30 +82,3 @@ def _file_io(calls: Calls) -> type:
             super().__init__(file, mode, closefd, opener or calls.opener)
 
     return FileIO
-
-
-def _redirect_imports(calls: Calls) -> None:
-    """So that the program can import what it has written. importlib has its own references to `posix` and `_io`."""
-    vars(_bootstrap_external).update(
-        _os=os, _io=SimpleNamespace(**{**vars(_io), "open_code": io.open_code, "FileIO": io.FileIO})
-    )
-    loader = importlib.machinery.ExtensionFileLoader
-    create_module = loader.create_module
-
-    def create_from_shadow(self: Any, spec: Any) -> Any:
-        place = calls.shadow.locate(spec.origin)
-        if place.path != place.name:
-            spec = copy(spec)
-            spec.origin = place.path
-        return create_module(self, spec)
-
-    loader.create_module = create_from_shadow  # type: ignore[method-assign]
-
-    def find_by_real_name(entry: str) -> Any:
-        """`python -m` takes the current folder from the kernel, and modules would get the shadow's paths."""
-        name = calls.shadow.unshadowed(entry)
-        if name == entry or not os.path.isdir(name):
-            raise ImportError(entry)
-        return importlib.machinery.FileFinder(name, *_bootstrap_external._get_supported_file_loaders())  # type: ignore[attr-defined]
-
-    sys.path_hooks.insert(0, find_by_real_name)

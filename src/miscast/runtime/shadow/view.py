@@ -85,8 +85,13 @@ class View:
                 raise failure(errno.ENOENT, path)
             path = child(self.current_folder(), path)
         head, _, last = (path.rstrip("/") or "/").rpartition("/")
-        parent = self._locate_folder(head)
-        return self._walk(parent, last, [], follow=follow or path.endswith("/"))
+        parent = self.locate_folder(head)
+        follow = follow or path.endswith("/")
+        if last not in ("", ".", "..") and not parent.is_exempt:  # the usual case, without the cost of a walk
+            place, seen = self._step(parent, last)
+            if not follow or self._link_in(place, seen) is None:
+                return place
+        return self._walk(parent, last, [], follow=follow)
 
     def names_in(self, folder: Place) -> list[str]:
         """In the order of the real folder, which may decide the order of the program's data."""
@@ -98,8 +103,8 @@ class View:
             real = posix.listdir(folder.name)
         except FileNotFoundError:
             return own
-        present, taken = set(own), self.ledger.taken
-        shown = [part for part in real if part in present or child(folder.name, part) not in taken]
+        present, taken, prefix = set(own), self.ledger.taken, child(folder.name, "")
+        shown = [part for part in real if part in present or prefix + part not in taken]
         late = present.difference(real)
         return shown + [part for part in own if part in late and self._exists(child(folder.name, part))]
 
@@ -107,7 +112,7 @@ class View:
         """Another job may have removed what a stand-in stands for."""
         return peek(self.locate(name, follow=False).path) != ABSENT
 
-    def _locate_folder(self, path: str) -> Place:
+    def locate_folder(self, path: str) -> Place:
         if known := self._folders.get(path):
             for look, entry, seen in known[1]:
                 if look(entry) != seen:

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from miscast.runtime import process, uploads
-from miscast.runtime.shadow import replacing
+from miscast.runtime.shadow import importing, replacing
 from miscast.runtime.shadow.calls import Calls
 from miscast.runtime.shadow.natives import Natives
 from miscast.runtime.shadow.tree import Shadow
@@ -21,6 +21,7 @@ class _Held:
 
     def install(self) -> None:
         replacing.install(self.calls)
+        importing.install(self.shadow)
         Natives(self.shadow, self._on_remote_write).install()
         Commands(lambda: self.terms, self.shadow).install()
         process.before_judging.append(lambda error: refusals.examine(self.shadow(), error))

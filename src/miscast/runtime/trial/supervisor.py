@@ -5,39 +5,25 @@ import linecache
 import math
 import os
 import signal
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from miscast.model.findings import Finding, Report
 from miscast.runtime import debugger, uploads, verdict
 from miscast.runtime.events import Cut, Entry
 from miscast.runtime.journal import read_entries
-from miscast.runtime.plan import TRIAL_VARIABLE, VARIABLE, Plan, no_room, remove_folder
+from miscast.runtime.plan import Plan, no_room, remove_folder
 from miscast.runtime.signals import FORWARDED_SIGNALS, uninterrupted
 from miscast.runtime.trial import caches, folders
 from miscast.runtime.trial.folders import Changes
+from miscast.runtime.trial.starting import Keeper, Process
 from miscast.runtime.trial.terms import Terms
 
 _STOP = b"\0"
 _POLL_SECONDS = 0.01
 _READY_ENTRIES = 1_000  # of the project, which are mirrored before the program starts
-
-Streams = tuple[int, int, int]
-
-
-class Process(Protocol):
-    def poll(self) -> int | None: ...
-
-    def wait(self) -> int: ...
-
-
-Launch = Callable[[str, int, dict[str, str], Streams | None], Process]
-"""Starts `keeper.main(folder, lifeline)` with an environment. Given streams, it does so in a new session."""
 
 
 @dataclass
@@ -53,11 +39,10 @@ class Ending:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, keep_in: str | None, launch: Launch | None = None) -> None:
+    def __init__(self, plan: Plan, keep_in: str | None) -> None:
         """The plan's folder is replaced by the trial's own."""
         self.ending = Ending()
         self._plan, self._keep_in = plan, keep_in
-        self._launch = launch or _launch_interpreter
 
     @contextmanager
     def prepared(self) -> Iterator[str]:
@@ -75,29 +60,22 @@ class Supervisor:
                     self._close(terms)
                     stack.close()
 
-    def run(self, seconds: float | None, streams: Streams | None = None, more: Mapping[str, str] = {}) -> None:
-        """Without `streams` the program has ours, and gets our signals."""
-        environment = {key: value for key, value in os.environ.items() if key not in (VARIABLE, TRIAL_VARIABLE)}
-        reader, lifeline = os.pipe()
-        keeper = None
+    def run(self, start: Callable[[str], Keeper], seconds: float | None, *, forward_signals: bool) -> None:
+        """`start` takes the trial's folder."""
         with ExitStack() as stack:
-            stack.callback(os.close, lifeline)
-            if streams is None:
-                stack.enter_context(_forwarding(lifeline))
-            try:
-                with uninterrupted():
-                    try:
-                        keeper = self._launch(self._plan.folder, reader, {**environment, **more}, streams)
-                    finally:
-                        os.close(reader)
+            with uninterrupted():
+                keeper, lifeline = start(self._plan.folder)
+                stack.callback(os.close, lifeline)
+                stack.callback(self._stop, keeper, lifeline)
+            with _forwarding(lifeline) if forward_signals else nullcontext():
                 if not self._wait(keeper, seconds):
                     self.ending.timed_out = True
                     self.ending.entries.append(Entry(Cut("--timeout", stopped=True), time.time_ns(), time.time_ns()))
-            finally:
-                if keeper:
-                    with uninterrupted():
-                        _tell(lifeline, _STOP)
-                        self.ending.status = keeper.wait()
+
+    def _stop(self, keeper: Process, lifeline: int) -> None:
+        with uninterrupted():
+            _tell(lifeline, _STOP)
+            self.ending.status = keeper.wait()
 
     def _wait(self, keeper: Process, seconds: float | None) -> bool:
         """Returns whether the program ended in time. Someone who is in the debugger has all the time they want."""
@@ -147,22 +125,6 @@ class Supervisor:
             ending.changes = changes = folders.close(terms)
         discarded = tuple(sorted(changes.removed if changes.kept_in else {*changes.written, *changes.removed}))
         ending.report = replace(ending.report, discarded_files=discarded, kept_in=changes.kept_in)
-
-
-def _launch_interpreter(folder: str, lifeline: int, environment: dict[str, str], streams: Streams | None) -> Process:
-    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    command = [sys.executable, *flags, "-m", "miscast.runtime.trial.keeper", folder, str(lifeline)]
-    stdin, stdout, stderr = streams or (None, None, None)
-    os.set_inheritable(lifeline, True)
-    return subprocess.Popen(
-        command,
-        env=environment,
-        stdin=stdin,
-        stdout=stdout,
-        stderr=stderr,
-        close_fds=False,  # the program may be given `<(zcat data.gz)`
-        start_new_session=streams is not None,
-    )
 
 
 @contextmanager
