@@ -49,6 +49,9 @@ ROUND_TRIPS = {
     "tensorstore": "import tensorstore as ts; spec = {'driver': 'zarr', 'kvstore': {'driver': 'file', 'path': path}}\n"
     "ts.open(spec, create=True, delete_existing=True, dtype=ts.float32, shape=[n]).result().write(ones).result()\n"
     "print(int(ts.open({'driver': 'zarr', 'kvstore': f'file://{path}'}).result().read().result().sum()))",
+    "orbax": "import orbax.checkpoint as o; saver = o.StandardCheckpointer()\n"
+    "saver.save(path, {'w': ones}, force=True)\n"
+    "saver.wait_until_finished(); print(len(saver.restore(path)['w']))",
     "tokenizers": "from tokenizers import Tokenizer, models\n"
     "Tokenizer(models.WordLevel({str(i): i for i in range(n)})).save(path)\n"
     "print(Tokenizer.from_file(path).get_vocab_size())",
@@ -59,6 +62,7 @@ ROUND_TRIPS = {
     "lmdb": "import lmdb\nwith lmdb.open(path) as db, db.begin(write=True) as t: t.put(b'n', b'%d' % n)\n"
     "print(int(lmdb.open(path, readonly=True).begin().get(b'n')))",
     "polars": "import polars as pl; pl.DataFrame({'x': ones}).write_parquet(path); print(len(pl.read_parquet(path)))",
+    "polars lazy": "import polars as pl; pl.LazyFrame({'x': ones}).sink_ndjson(path); print(len(pl.read_ndjson(path)))",
     "duckdb": "import duckdb; db = duckdb.connect(path); db.sql(f'create or replace table t as select {n}')\n"
     "print(*db.sql('from t').fetchall()[0])",
     "tables": "import pandas as pd; pd.Series(ones).to_hdf(path, key='x'); print(len(pd.read_hdf(path)))",

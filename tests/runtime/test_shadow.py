@@ -46,6 +46,13 @@ CHANGES = [
     "subprocess.run(['touch', 'made'], cwd='out/empty', check=True)",
     "print(subprocess.check_output('find out -type f', shell=True))",
     "Path('go.sh').write_text('echo half > out/best.pt'); subprocess.run(['sh', 'go.sh'], check=True)",
+    "os.system(f'find {here}/out -type f > list; grep -c {best} list; pwd; realpath out; find out | wc -l')",
+    "open('out/new', 'w').close(); print(sorted(subprocess.check_output(['find', 'out', '-type', 'f']).split()))",
+    "subprocess.run(['sed', '-i', 's/t/T/', best]); subprocess.run(['dd', 'if=' + best, f'of={here}/copy'])",
+    "os.system(f'{sys.executable} -c \"import sys; print(sys.argv)\" {best} > {here}/log; cat log')",
+    "os.environ['OUT'] = here + '/out'\n"
+    "subprocess.run(['sh'], input=b'echo half > out/best.pt; touch main.py; cat $OUT/best.pt')",
+    "os.system('wc -c wav.scp 2>&1; cd out && ls && rm best.pt && ls')",
     "import ctypes; libc = ctypes.CDLL(None); print(libc.mkdir(b'out/empty/native', 0o777))",
 ]
 
@@ -170,7 +177,27 @@ def test_a_finding_in_a_file_that_the_program_wrote_has_the_real_path_and_its_te
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_git_finds_the_repository(bare_miscast, write, tmp_path):
-    write("main.py", HEADER + "print(subprocess.getoutput('git symbolic-ref HEAD'))")
-    os.system(f"git init --quiet --initial-branch trunk {tmp_path}")
-    assert bare_miscast(*TRIAL, "main.py").stdout == "refs/heads/trunk\n"
+def test_git_sees_a_clean_repository(bare_miscast, write, tmp_path):
+    program = (
+        "Path('log').touch(); print(subprocess.getoutput('git status --short -uno; git rev-parse --show-toplevel'))"
+    )
+    write("main.py", HEADER + program)
+    os.system(f"cd {tmp_path}; git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm a")
+    assert bare_miscast(*TRIAL, "main.py").stdout == f"{tmp_path}\n"
+
+
+def test_the_latest_run_is_the_one_that_python_would_choose(bare_miscast, write, tmp_path):
+    for name, year in (("runs/a", 3), ("runs/b", 1), ("runs/c", 2), ("runs", 1)):
+        write(f"{name}/log", "old")
+        os.utime(tmp_path / name, (year * 3e7, year * 3e7))
+    program = "open('runs/b/log', 'w').close(); open('runs/c/new', 'w').close(); os.system('ls -t runs')\n"
+    write(
+        "main.py", HEADER + program + "print([(os.path.getmtime(p), os.path.getctime(p)) for p in ('runs', 'runs/a')])"
+    )
+    assert bare_miscast(*TRIAL, "main.py").stdout == bare_miscast("run", "main.py").stdout
+
+
+def test_a_childs_traceback_is_pythons(bare_miscast, write):
+    write("child.py", "1 / 0")
+    write("main.py", HEADER + "subprocess.run([sys.executable, 'child.py'], stderr=subprocess.STDOUT)")
+    assert bare_miscast(*TRIAL, "main.py").stdout == bare_miscast("run", "main.py").stdout

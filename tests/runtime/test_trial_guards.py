@@ -100,5 +100,11 @@ def test_a_command_that_needs_the_network_is_unchecked(bare_miscast, write):
     assert "`upload` had no network" in outcome.stderr and "secret" not in str(outcome.report)
 
 
+def test_a_file_name_is_not_taken_for_a_network_command(bare_miscast, write):
+    write("wav.scp", "a")
+    write("main.py", HEADER + "os.system('cp wav.scp aws')")
+    assert bare_miscast(*TRIAL, "main.py").report["unchecked"] == []
+
+
 def test_a_path_stays_text_in_the_profile_for_macos():
     assert seatbelt.profile(['/a") (allow \\']).endswith('(allow file-write* (subpath "/a\\") (allow \\\\"))')

@@ -177,6 +177,7 @@ def test_a_trial_reads_back_its_saved_models_and_changes_no_file(miscast, write,
         checkpoint.write("out/plain")
         manager = tf.train.CheckpointManager(checkpoint, "out/managed", max_to_keep=1)
         checkpoint.restore(manager.latest_checkpoint)
+        module.weights.assign(noise)
         manager.save()
         tf.data.Dataset.from_tensor_slices(noise).save("out/data")
         with tf.io.TFRecordWriter("out/data.tfrecord") as writer:

@@ -15,7 +15,10 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
     ordered = sorted(entries, key=lambda entry: entry.first_ns)
     report, run = summarise(ordered), _Run(ordered, status, settings)
     outcome = run.outcome(report)
-    ending = [*run.how_it_ended(outcome, report), *(() if outcome == "failed" else run.idle_limits())]
+    ending = [
+        *run.how_it_ended(outcome, report),
+        *(run.idle_limits() if outcome == "finished" or run.was_stopped_by_limit else ()),
+    ]
     report = replace(report, outcome=outcome, ending=tuple(ending))
     if outcome in ("finished", "stopped"):
         gaps = (*run.lost_threads_and_children(), *run.failures_after_the_stop())
@@ -38,6 +41,7 @@ class _Run:
         self.events = events = [entry.event for entry in entries]
         self.cuts = [event for event in events if isinstance(event, Cut)]
         self._stop = next((cut for cut in self.cuts if cut.stopped), None)
+        self.was_stopped_by_limit = self._stop is not None
         stopped_at = events.index(self._stop) if self._stop else len(events)
         self._failures = [event for event in events[:stopped_at] if isinstance(event, Failure)]
         self._later_failures = [event for event in events[stopped_at:] if isinstance(event, Failure)]

@@ -76,7 +76,9 @@ class Calls:
         try:
             name = self._spelled(path, dir_fd)
             place = self.shadow.locate(name, follow=not flags & os.O_NOFOLLOW) if not flags & _WRITING else None
-            descriptor = posix.open(place.path if place else self._to_write(name, flags), flags, mode)
+            descriptor = posix.open(
+                self.shadow.to_look_at(place) if place else self._to_write(name, flags), flags, mode
+            )
         except OSError as error:
             raise _respelled(error, path) from None
         if place and not place.is_own and place.path != place.name:  # the kernel knows a moved folder by its old name
@@ -93,7 +95,7 @@ class Calls:
         return self.shadow.for_writing(name, keep=not flags & os.O_TRUNC, create=bool(flags & os.O_CREAT))
 
     def _reading(self, path: str, options: dict[str, Any], *, follow_symlinks: bool = True) -> str:
-        found = self.shadow.locate(path, follow=options.get("follow_symlinks", follow_symlinks)).path
+        found = self.shadow.to_look_at(self.shadow.locate(path, follow=options.get("follow_symlinks", follow_symlinks)))
         return found + "/" if path.endswith("/") else found
 
     def _metadata(self, path: str, options: dict[str, Any], *, follow_symlinks: bool = True) -> str:

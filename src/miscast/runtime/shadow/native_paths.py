@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable
 from enum import Enum, auto
 
+from miscast.runtime.shadow import outputs
 from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.shadow.view import ABSENT, Place, child, lies_in, peek
 
@@ -55,6 +56,8 @@ def _prepared(shadow: Shadow, path: str, use: Use) -> str:
     if use is Use.READ:
         if not nearest.is_own or (nearest != place and peek(place.path) != ABSENT):
             return place.path
+        if path.startswith("/") and not outputs.has_changed(shadow, nearest):  # it may hand back the paths it finds
+            return place.name
         shadow.fill(nearest.name)
     elif nearest == place:
         for file in shadow.open_up(place.name, _ALL):

@@ -36,6 +36,7 @@ def _at(position: int, keyword: str, use: Use | Choice) -> tuple[PathArgument, .
     return (PathArgument(position, keyword, use),)
 
 
+_POLARS_KINDS = ("parquet", "csv", "ipc", "ndjson")
 _TF = "tensorflow.python"
 
 FUNCTIONS: dict[str, dict[str, tuple[PathArgument, ...]]] = {
@@ -58,17 +59,25 @@ FUNCTIONS: dict[str, dict[str, tuple[PathArgument, ...]]] = {
     "h5py": {"File.__init__": _at(1, "name", _by_mode(2))},
     "tables": {"File.__init__": _at(1, "filename", _by_mode(2))},
     "lmdb": {"open": _at(0, "path", _if(4, "readonly", READ, UPDATE))},
-    "duckdb": {"connect": _at(0, "database", _if(1, "read_only", READ, UPDATE))},
+    "duckdb": {
+        "connect": _at(0, "database", _if(1, "read_only", READ, UPDATE)),
+        "read_parquet": _at(0, "file_glob", READ),
+        "read_csv": _at(0, "path_or_buffer", READ),
+    },
     "cv2": {
         "imwrite": _at(0, "filename", WRITE),
         "imread": _at(0, "filename", READ),
+        "VideoCapture": _at(0, "filename", READ),
         "VideoWriter": _at(0, "filename", WRITE),
     },
     "soundfile": {"SoundFile.__init__": _at(1, "file", _by_mode(2))},
     "polars": {
-        **{f"DataFrame.write_{kind}": _at(1, "file", WRITE) for kind in ("parquet", "csv", "ipc", "ndjson", "json")},
-        **{f"{verb}_{kind}": _at(0, "source", READ) for verb in ("read", "scan") for kind in ("parquet", "csv", "ipc")},
+        **{f"DataFrame.write_{kind}": _at(1, "file", WRITE) for kind in (*_POLARS_KINDS, "json")},
+        **{f"LazyFrame.sink_{kind}": _at(1, "path", WRITE) for kind in _POLARS_KINDS},
+        **{f"{verb}_{kind}": _at(0, "source", READ) for verb in ("read", "scan") for kind in _POLARS_KINDS},
+        "read_json": _at(0, "source", READ),
     },
+    "jax._src.profiler": {"start_trace": _at(0, "log_dir", ARRANGE)},
     "pyarrow": {
         "OSFile": _at(0, "path", _by_mode(1)),
         "memory_map": _at(0, "path", _by_mode(1)),

@@ -19,6 +19,7 @@ from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.shadow.view import may_write
 
 Function = Callable[..., Any]
+_STORES = ("kvstore", "base", "manifest")  # the keys under which TensorStore nests one
 _SQLITE_WAL_MARK = (18, b"\2")  # an offset in the header. Even reading such a database writes beside it
 
 
@@ -126,7 +127,7 @@ class Natives:
             return {**spec, "path": self._swapped(spec["path"], Use.ARRANGE)}
         if use and "bucket" in spec:
             self._on_remote_write(f"{spec.get('driver')}://{spec['bucket']}")
-        return {key: self._store(value, use) if key in ("kvstore", "base") else value for key, value in spec.items()}
+        return {key: self._store(value, use) if key in _STORES else value for key, value in spec.items()}
 
 
 def _wrap(module: ModuleType, path: str, around: Function) -> None:

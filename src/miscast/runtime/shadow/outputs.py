@@ -1,4 +1,4 @@
-"""What a trial changed in its shadow, read once it is over."""
+"""What a trial has changed in its shadow."""
 
 import os
 import posix
@@ -6,8 +6,9 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
-from miscast.runtime.shadow.view import ABSENT, NO_LINK, STAND_IN, View, child, is_stand_in, lies_in, peek
+from miscast.runtime.shadow.view import ABSENT, NO_LINK, STAND_IN, Place, View, child, is_stand_in, lies_in, peek
 
 OUTSIDE = "outside"
 """The folder, among kept outputs, for those that lay outside the starting one."""
@@ -16,7 +17,8 @@ OUTSIDE = "outside"
 def written(view: View, name: str = "/") -> Iterator[str]:
     """The files and links that the trial made, changed or moved."""
     with suppress(OSError):
-        posix.chmod(view.root + name, stat.S_IRWXU)
+        if not posix.access(view.root + name, os.R_OK | os.X_OK):
+            posix.chmod(view.root + name, stat.S_IRWXU)
         with posix.scandir(view.root + name) as listing:
             entries = list(listing)
         for entry in entries:
@@ -26,15 +28,27 @@ def written(view: View, name: str = "/") -> Iterator[str]:
             elif entry.is_symlink():
                 if not _is_like_real(view, posix.readlink(entry.path), inner):
                     yield inner
-            elif entry.is_file() and not _is_untouched_copy(entry, inner):
+            elif entry.is_file() and not _is_untouched(entry.stat(), inner):
                 yield inner
 
 
-def removed(view: View) -> list[str]:
+def removed(view: View, top: str = "/") -> list[str]:
     """The real files and folders that the trial no longer saw."""
     view.ledger.catch_up()
-    gone = {name for name in view.ledger.taken if peek(view.root + name) == ABSENT and peek(name) != ABSENT}
+    inside = [name for name in list(view.ledger.taken) if lies_in(name, top)]
+    gone = {name for name in inside if peek(view.root + name) == ABSENT and peek(name) != ABSENT}
     return [name for name in gone if os.path.dirname(name) not in gone and _is_mirrored_parent(view, name)]
+
+
+def has_changed(view: View, place: Place) -> bool:
+    """Whether the program would find anything else there, or under there, among the real files."""
+    if not place.is_own:
+        return place.path != place.name
+    if ABSENT in (peek(place.path), peek(place.name)):
+        return peek(place.path) != peek(place.name)
+    if not _is_untouched(posix.lstat(place.path), place.name):
+        return True
+    return os.path.isdir(place.name) and any(chain(written(view, place.name), removed(view, place.name)))
 
 
 def keep(view: View, names: list[str], start: str, folder: str) -> None:
@@ -61,9 +75,10 @@ def _is_mirrored_parent(view: View, name: str) -> bool:
     return peek(view.root + os.path.dirname(name)) == NO_LINK
 
 
-def _is_untouched_copy(entry: "os.DirEntry[str]", name: str) -> bool:
+def _is_untouched(own: os.stat_result, name: str) -> bool:
+    """A copy, or a mirrored folder, has the real one's time until the program changes it."""
     try:
-        own, real = entry.stat(), posix.lstat(name)
+        real = posix.lstat(name)
     except OSError:
         return False
-    return (own.st_size, own.st_mtime_ns) == (real.st_size, real.st_mtime_ns)
+    return own.st_mtime_ns == real.st_mtime_ns and (stat.S_ISDIR(own.st_mode) or own.st_size == real.st_size)

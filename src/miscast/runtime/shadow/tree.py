@@ -5,8 +5,8 @@ import os
 import posix
 import stat
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from miscast.runtime.shadow.copies import copy_file
@@ -58,26 +58,29 @@ class Shadow(View):
         self.mirror(os.path.dirname(name), fill_large=fill_large)
         with self.ledger.locked():
             place = self.locate(name, follow=False)
-            mode = posix.stat(place.path + "/.").st_mode
+            status = posix.stat(place.path + "/.")
             if place.is_own:
                 return
             was_moved = place.path != name
             parts = _listing(place.path, None if fill_large or was_moved else LARGE_FOLDER)
             draft = self._draft()
-            posix.mkdir(draft, stat.S_IMODE(mode) | stat.S_IRWXU)
+            posix.mkdir(draft)
+            posix.chmod(draft, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
             for part in parts or ():
                 posix.symlink(STAND_IN + child(place.path, part), f"{draft}/{part}")
             self.ledger.note(Fact.TAKEN, [name, *(child(name, part) for part in parts or ())])
             self.ledger.note(Fact.CUT_OFF if was_moved else Fact.MIRRORED if parts is None else Fact.FILLED, [name])
-            self._drop_stand_in(name)
-            posix.rename(draft, self.root + name)
+            with _same_times(self.root + os.path.dirname(name)):
+                self._drop_stand_in(name)
+                posix.rename(draft, self.root + name)
+            _set_times(self.root + name, status)
 
     def fill(self, name: str) -> None:
         """Make a mirrored folder whole for native code, however large it is."""
         self.ledger.catch_up()
         if self.ledger.mirrored.get(name, True):
             return
-        with self.ledger.locked():
+        with self.ledger.locked(), _same_times(self.root + name):
             self.ledger.catch_up()
             names = [child(name, part) for part in _listing(name, None) or ()]
             untaken = [each for each in names if each not in self.ledger.taken]
@@ -227,7 +230,7 @@ class Shadow(View):
     def adopt(self, place: Place) -> None:
         """Give a stand-in to a real entry that has none: it came late, or lies in a large folder."""
         if not (place.is_own or place.is_exempt or peek(place.path) == ABSENT):
-            with suppress(FileExistsError):
+            with suppress(FileExistsError), _same_times(self.root + os.path.dirname(place.name)):
                 posix.symlink(STAND_IN + place.path, self.root + place.name)
                 self.ledger.note(Fact.TAKEN, [place.name])
 
@@ -271,7 +274,7 @@ class Shadow(View):
         """Put a file or a link of the shadow's own in place of a real one."""
         self.mirror(os.path.dirname(place.name), fill_large=self._is_near(place, path))
         own = self.root + place.name
-        with self.ledger.locked():
+        with self.ledger.locked(), _same_times(os.path.dirname(own)):
             seen = peek(own)
             if seen == ABSENT:
                 self.ledger.note(Fact.TAKEN, [place.name])
@@ -322,6 +325,20 @@ class Shadow(View):
 
     def _draft(self) -> str:
         return f"{self.folder}/draft-{os.urandom(8).hex()}"
+
+
+@contextmanager
+def _same_times(folder: str) -> Iterator[None]:
+    """Programs choose the latest run by its folder's time, which our own arrangements must not move."""
+    before = posix.stat(folder)
+    try:
+        yield
+    finally:
+        _set_times(folder, before)
+
+
+def _set_times(path: str, status: os.stat_result) -> None:
+    posix.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _is_folder(path: str) -> bool:

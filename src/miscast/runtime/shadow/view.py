@@ -10,7 +10,9 @@ This package calls `posix` where it means the real function, because those of `o
 import errno
 import os
 import posix
+import stat
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from miscast.runtime.shadow.ledger import Ledger
@@ -92,6 +94,17 @@ class View:
             if not follow or self._link_in(place, seen) is None:
                 return place
         return self._walk(parent, last, [], follow=follow)
+
+    def to_look_at(self, place: Place) -> str:
+        """For a mirrored folder that has not changed, the real one: its owner and its `ctime` cannot be copied."""
+        if place.is_own:
+            self.ledger.catch_up()
+            if place.name in self.ledger.mirrored:
+                with suppress(OSError):
+                    own, real = posix.stat(place.path), posix.stat(place.name)
+                    if (own.st_mtime_ns, own.st_mode) == (real.st_mtime_ns, real.st_mode | stat.S_IRWXU):
+                        return place.name
+        return place.path
 
     def names_in(self, folder: Place) -> list[str]:
         """In the order of the real folder, which may decide the order of the program's data."""

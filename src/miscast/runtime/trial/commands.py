@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from miscast.frameworks.patches import Patches
 from miscast.runtime import process, tracebacks
 from miscast.runtime.plan import TRIAL_VARIABLE, VARIABLE
-from miscast.runtime.shadow.command_paths import Preparation, simple_words
+from miscast.runtime.shadow.command_paths import Preparation
+from miscast.runtime.shadow.shell_words import line_index, programs_of
 from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.trial import guard, landlock, refusals
 from miscast.runtime.trial.terms import Terms
@@ -24,9 +25,8 @@ from miscast.source.ownership import IS_USER_FILE
 
 Function = Callable[..., Any]
 _NOT_FOUND = 127
-_REMOTE = re.compile(
-    r"[a-z0-9]://|\b(?:aws|gsutil|gcloud|az|azcopy|scp|ssh|rclone|curl|wget|git +(?:push|clone|pull))\b"
-)
+_ADDRESS = re.compile(r"(?<!file)://")
+_NETWORK_COMMANDS = re.compile(r"(aws|az|azcopy|curl|gcloud|gsutil|rclone|scp|ssh|wget|git (clone|fetch|pull|push)) ")
 # Where the kernel cannot take the network away, a proxy that nobody runs stops the programs that honour one.
 _NO_PROXY = {**dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), "http://127.0.0.1:9"), "no_proxy": ""}
 
@@ -44,6 +44,7 @@ class Commands:
     def __init__(self, terms: Callable[[], Terms], shadow: Callable[[], Shadow]) -> None:
         self._terms, self._shadow = terms, shadow
         self._busy = threading.local()  # `subprocess` may itself call `os.posix_spawn`
+        self._inherited = dict(os.environ)
         self._failed: dict[tuple[str, ...], _Start] = {}
 
     def install(self) -> None:
@@ -59,7 +60,8 @@ class Commands:
     def _patch_subprocess(self, patches: Patches, subprocess: ModuleType) -> None:
         signature = inspect.signature(subprocess.Popen.__init__)
         patches.wrap(subprocess.Popen, "__init__", partial(self._popen, signature))
-        patches.wrap(subprocess.Popen, "wait", self._wait)
+        for name in ("wait", "poll"):
+            patches.wrap(subprocess.Popen, name, self._wait)
 
     def _popen(self, signature: inspect.Signature, initialise: Function, popen: Any, *args: Any, **kwargs: Any) -> None:
         try:
@@ -81,7 +83,7 @@ class Commands:
 
     def _wait(self, wait: Function, popen: Any, *args: Any, **kwargs: Any) -> Any:
         status = wait(popen, *args, **kwargs)
-        start = vars(popen).pop("_miscast_start", None)
+        start = None if status is None else vars(popen).pop("_miscast_start", None)
         if start and status > 0 and status != _NOT_FOUND and start.name:
             self._failed[_key(popen.args)] = start
             if not start.is_remote:
@@ -118,21 +120,30 @@ class Commands:
         ours = {**terms.environment, VARIABLE: os.environ.get(VARIABLE, terms.folder), TRIAL_VARIABLE: terms.folder}
         environment = {**ours, **given}
         folder = os.path.abspath(os.curdir if cwd is None else os.fsdecode(cwd))
-        command = simple_words(words)
-        is_python = _is_our_python(command, folder, environment.get("PATH"))
-        if is_python and command is words:
+        is_python = partial(_is_our_python, folder=folder, search_path=environment.get("PATH"))
+        commands = programs_of(words)
+        others = [command for command in commands if not is_python(command) and command[0] not in ("cd", "tee")]
+        if not others and line_index(words) is None:
             return _Start(words, shadow.enter(folder), environment)
-        may_use_files = words[0].startswith(".") or any(not word.startswith("-") for word in words[1:])
-        prepared = Preparation(shadow, folder).command(words)
-        start = _Start(prepared, shadow.enter(folder, insist=may_use_files), environment)
-        if is_python:
+        name = os.path.basename(others[0][0]) if others and _is_called_by_user() else None
+        preparation = Preparation(shadow, folder, is_python)
+        if preparation.stays_outside(words):
+            start = _Start(words, shadow.unshadowed(folder), environment)
+        else:
+            prepared = preparation.command(words)
+            if name:
+                preparation.copy_small_files(others)
+                own = {key: value for key, value in given.items() if self._inherited.get(key) != value}
+                environment |= {key: preparation.variable(value) for key, value in own.items() if key != "PWD"}
+            may_use_files = bool(name) or any(not word.startswith("-") for word in words[1:])
+            start = _Start(prepared, shadow.enter(folder, insist=may_use_files), environment)
+        if not others:
             return start
-        name = os.path.basename(command[0]) if _is_called_by_user() else None
         if terms.allow_uploads:
             return start._replace(name=name)
         if not guard.can_cut_network():
             environment |= {**_NO_PROXY, **{key.upper(): value for key, value in _NO_PROXY.items()}}
-        start = start._replace(is_offline=True, name=name, is_remote=_REMOTE.search(" ".join(words)) is not None)
+        start = start._replace(is_offline=True, name=name, is_remote=any(map(_needs_network, others)))
         if start.is_remote and name:
             refusals.unchecked(self._failure(start))
         return start
@@ -177,6 +188,11 @@ class Commands:
                 start = self._failed.get(_key(getattr(link, "cmd", None)))
                 if start and start.is_remote:
                     refusals.excuse(link, self._failure(start))
+
+
+def _needs_network(words: list[str]) -> bool:
+    line = " ".join([os.path.basename(words[0]), *words[1:], ""])
+    return bool(_NETWORK_COMMANDS.match(line) or (words[0] != "echo" and _ADDRESS.search(line)))
 
 
 def _texts(words: Any) -> list[str]:
