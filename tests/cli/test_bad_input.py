@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from miscast import __version__
@@ -32,6 +33,11 @@ from miscast import __version__
         (("run", "--report", "r", "python", "-u", "hello.py"), "`miscast run --report r hello.py`"),
         (("fix", "--report", "r", "uv", "run", "python", "hello.py"), "`miscast fix --report r hello.py`"),
         (("run", "--report", "r", "-m", "pdb", "hello.py"), "`miscast run --pdb --report r hello.py`"),
+        (("--gpus", "2", "run", "hello.py"), "`miscast run --gpus 2 hello.py`"),
+        (("run", "hello"), "hello.py`"),
+        (("run", "model.pt"), "`miscast inspect model.pt`"),
+        (("run", "TOKEN=secret", "python", "hello.py"), "`TOKEN=... miscast run"),
+        (("explain", "hello.py"), "`miscast run hello.py`"),
         (("run", "train.sh"), "in place of `python`"),
         (("run", "--keep-outputs", "kept", "hello.py"), "--keep-outputs is for a trial"),
         (("fix", "--keep-outputs", "hello.py", "hello.py"), "is a file"),
@@ -78,6 +84,8 @@ def test_diagnostics_reach_the_terminal_when_their_folder_has_gone(bare_miscast,
     [
         ("best.pt", b"PK\x03\x04\0\0", ("run", "hello.py")),
         ("config.json", b'{"rate": 1}', ("run", "hello.py")),
+        ("pyproject.toml", b'dev = ["miscast"]', ("run", "hello.py")),
+        ("input.txt", b"First Citizen:", ("run", "hello.py")),
         ("rows.csv", b"1,2", ("run", "hello.py")),
         ("notes.txt", b"words", ("run", "hello.py", "--corpus=notes.txt")),
         ("a.log", b"epoch 1", ("explain", "b.log")),
@@ -95,10 +103,11 @@ def test_an_earlier_report_is_replaced(scripted, write, form):
     assert [scripted("run", "--format", form, "--output", "out.json", "main.py").status for _ in "12"] == [1, 1]
 
 
-def test_the_hint_does_not_repeat_the_programs_arguments(scripted, write):
-    write("main.py", "from faults import check; check('bad')")
-    outcome = scripted("run", "main.py", "--token", "secret", fixes={"bad": [("'bad'", "'good'")]})
-    assert "`miscast fix main.py ...`" in outcome.stderr and "secret" not in outcome.stderr
+def test_nothing_repeats_the_programs_arguments(scripted, write):
+    write("main.py", "import sys; from faults import check; open(sys.argv[2] + '.pt', 'w').close(); check('bad')")
+    outcome = scripted("run", "--max-steps", "1", "main.py", "--token", "secret", fixes={"bad": [("'bad'", "'good'")]})
+    assert "`miscast fix --max-steps 1 main.py ...`" in outcome.stderr
+    assert "secret" not in outcome.stderr + str(outcome.report)
 
 
 @pytest.mark.parametrize(("text", "is_told"), [("pass", True), ("'--max_steps'", False)])
@@ -106,3 +115,9 @@ def test_an_option_after_the_script_gets_the_right_command(bare_miscast, write, 
     write("main.py", text)
     outcome = bare_miscast("run", "--report", "r", "main.py", "--max-steps", "2")
     assert ("`miscast run --report r --max-steps N main.py`" in outcome.stderr) == is_told
+
+
+@pytest.mark.parametrize("words", [("explain", "device-mismatch"), ("explain", "a b"), ("inspect", "a.npy")])
+def test_an_earlier_answer_is_replaced(bare_miscast, tmp_path, words):
+    np.save(tmp_path / "a.npy", np.ones(1))
+    assert [bare_miscast(*words, "--output", "out.txt").status for _ in "12"] == [0, 0]

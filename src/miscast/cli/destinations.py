@@ -7,8 +7,16 @@ from io import FileIO
 
 from miscast.runtime.program import UsageError
 
-_DATA_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".sh", ".arff", ".svm")
-_OUR_OWN = re.compile(rb'"miscast"|^miscast:|title=miscast|^(error|warning|note)\[[a-z0-9-]+\]:|^unchecked:', re.M)
+_HEAD_BYTES = 4096
+_OUR_JSON = re.compile(
+    rb'\{\s*"schema": 1,\s*"versions": \{\s*"miscast"|\{\s*"\$schema": "\S+sarif.*?"name": "miscast"', re.S
+)
+_OUR_TEXT = re.compile(
+    rb"miscast: |::\w+ title=miscast|(error|warning|note)\[[a-z0-9-]+\]: |what the trial wrote "
+    rb"|(unchecked|internal error|not reached|not read|not a mismatch): "
+    rb"|.+: (saved tf.data dataset|PyTorch (distributed )?checkpoint|safetensors file|NumPy (array|archive))"
+    rb"|[a-z0-9]+(-[a-z0-9]+)+\n\n[A-Z`]"  # a rule's page
+)
 
 
 def writable(option: str, name: str | None, inputs: Sequence[str]) -> str | None:
@@ -23,12 +31,12 @@ def writable(option: str, name: str | None, inputs: Sequence[str]) -> str | None
         problem = "its folder does not exist"
     elif path.lower().endswith((".py", ".pyw")):
         problem = "it is a Python source file"
-    elif any(_is_same_file(path, each) for each in inputs):
+    elif os.path.isfile(path) and (_is_same_file(path, 0) or any(_is_same_file(path, each) for each in inputs)):
         problem = "it is the command's input"
     elif path.lower().endswith(".ipynb"):
         problem = "it is a notebook"
-    elif content := _what_it_holds(path, inputs):
-        problem = f"it holds {content}, and no earlier report. Give {option} a file name of its own"
+    elif _holds_something_else(path):
+        problem = f"it holds something that miscast did not write. Remove it, or give {option} another name"
     elif not os.access(path if os.path.exists(path) else folder, os.W_OK):
         problem = "permission denied"
     elif not (problem := _why_not_creatable(path)):
@@ -36,26 +44,19 @@ def writable(option: str, name: str | None, inputs: Sequence[str]) -> str | None
     raise UsageError(f"cannot write the {option} file {name!r}: {problem}")
 
 
-def _what_it_holds(path: str, inputs: Sequence[str]) -> str | None:
-    if not os.path.isfile(path):
-        return None
+def _holds_something_else(path: str) -> bool:
+    """Than nothing, or what miscast wrote before. The program may read any file, so its name shows nothing."""
+    if not os.path.isfile(path) or any(_is_same_file(path, stream) for stream in (1, 2)):
+        return False
     try:
         with FileIO(path) as file:
-            head = file.read(4096)
+            head = file.read(_HEAD_BYTES)
     except OSError:
-        return "something that cannot be read"
-    ending = os.path.splitext(path)[1].lower()
-    if b"\0" in head or "\ufffd" in head.decode(errors="replace")[:-3]:
-        return "binary data"
-    if not head.strip() or _OUR_OWN.search(head):
-        return None
-    if ending in _DATA_ENDINGS and (ending != ".json" or head.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"["))):
-        return "data or settings"
-    siblings = (each for each in inputs if os.path.isfile(each) and each.lower().endswith(ending))
-    return "the same kind of file as an input" if ending and any(siblings) else None
+        return True
+    return bool(head.strip()) and not (_OUR_JSON.match(head) or _OUR_TEXT.match(head.lstrip()))
 
 
-def _is_same_file(first: str, second: str) -> bool:
+def _is_same_file(first: str, second: str | int) -> bool:
     """Comparing paths would miss a name in another case, where the file system ignores case."""
     try:
         return os.path.samefile(first, second)

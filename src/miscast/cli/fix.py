@@ -105,7 +105,7 @@ def _print_diff(diff: bytes, outputs: Outputs) -> bool:
 
 
 def _show_output(trial: Trial, outputs: Outputs) -> None:
-    outputs.say(f"the program exits with status {trial.status}, which is no mismatch. Its output ends:")
+    outputs.say(f"the program exits with status {trial.status}, and no finding explains it. Its output ends:")
     lines = trial.output.expandtabs().splitlines()[-SHOWN_OUTPUT_LINES:]
     outputs.show([*([("  | ", "dim"), (line, "")] for line in lines), []])
 

@@ -11,6 +11,7 @@ from miscast.runtime.program import Program
 
 _PYTHON = re.compile(r"i?python[\d.]*(\.exe)?|py")
 _RUNNERS = ("uv", "poetry", "pipenv", "pdm", "pixi", "conda")
+_SAVED_FILES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".npy", ".npz")
 _DEBUGGERS = ("pdb", "ipdb", "pudb")
 # No program is likely to have these of its own without its script saying so.
 _ONLY_OURS = (
@@ -53,6 +54,10 @@ def for_missing_command(arguments: Sequence[str]) -> str | None:
     first = arguments[0]
     if first.endswith((".py", ".ipynb")) or first == "-m" or _PYTHON.fullmatch(first):
         return command(["run"], _program_in(arguments))
+    if first == "check":
+        return command(["run", "--keep-going", "--max-steps", "3", "--max-batches", "3"], _program_in(arguments))
+    if first.startswith("--") and (name := next((word for word in arguments if word in ("run", "fix")), None)):
+        return command([name, *arguments[: arguments.index(name)]], _program_in(arguments))
     if os.path.exists(first):
         is_log = first.endswith((".log", ".txt", ".out", ".err", ".gz"))
         return command(["explain" if is_log else "inspect"], Program(first))
@@ -70,8 +75,17 @@ def for_wrong_program(name: str, ours: Sequence[str], program: Program) -> str |
         return f"miscast takes the place of `{target}`: use `{command([name, *ours], inner)}`"
     if target.endswith((".sh", ".bash", ".sbatch", ".slurm")) or target in ("bash", "sh"):
         return f"miscast runs Python programs: in the shell script, put `miscast {name}` in place of `python`"
+    if target.endswith(_SAVED_FILES):
+        return f"that is no program: `{command(['inspect'], Program(program.target))}` shows what it holds"
     if not os.path.exists(program.target):
         import shutil
+
+        if os.path.isfile(script := program.target + ".py"):
+            return f"cannot open {program.target!r}: use `{command([name, *ours], replace(program, target=script))}`"
+        if setting := re.match(r"\w+=", program.target):
+            return f"variables come first: `{setting[0]}... {command([name, *ours], _program_in(program.arguments))}`"
+        if target == "pytest":
+            return "use `pytest --miscast`" if name == "run" else "use `miscast fix -m pytest`"
 
         with suppress(OSError), open(found := shutil.which(program.target) or "", "rb") as file:
             if b"python" in file.read(200):

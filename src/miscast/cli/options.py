@@ -58,7 +58,7 @@ def parse(arguments: Sequence[str]) -> Options | ReadOptions:
     if name not in commands:
         choices = f" (choose from {', '.join(commands)})"
         if name and (meant := hints.for_missing_command(arguments)):
-            raise UsageError(f"a command comes first: `{meant}`")
+            raise UsageError(f"{name.partition('=')[0][:40]!r} is not a command: use `{meant}`")
         if name == "help":
             parser.parse_args(["--help"])
         if name and not name.startswith("-"):
@@ -68,6 +68,8 @@ def parse(arguments: Sequence[str]) -> Options | ReadOptions:
     if name in ("explain", "inspect"):
         values = commands[name].parse_intermixed_args(arguments[1:])
         inputs = [" ".join(values.inputs) or "-"] if name == "explain" else values.inputs
+        if inputs[0].endswith((".py", ".ipynb")) and os.path.isfile(inputs[0]):
+            raise UsageError(f"that is a program: use `{hints.command(['run'], Program(inputs[0]))}`")
         return ReadOptions(name, inputs, values.format, values.output, values.report)
     ours, program = _split(commands[name], arguments[1:])
     values = commands[name].parse_args(ours)
@@ -208,6 +210,8 @@ def _split(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[S
         if not word.startswith("-"):
             return arguments[:index], Program(word, rest)
         flag = word.partition("=")[0]
+        if flag in ("--write", "--unsafe") and flag not in actions:
+            raise UsageError(f"unknown option {flag!r}: it belongs to `miscast fix`")
         if flag not in actions:
             raise UsageError(f"unknown option {flag!r}{nearest(flag, actions)}")
         index += 2 if actions[flag].nargs != 0 and flag == word else 1

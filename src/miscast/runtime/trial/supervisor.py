@@ -4,6 +4,7 @@ import errno
 import linecache
 import math
 import os
+import re
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from miscast.runtime import debugger, uploads, verdict
 from miscast.runtime.events import Cut, Entry
 from miscast.runtime.journal import read_entries
 from miscast.runtime.plan import Plan, no_room, remove_folder
+from miscast.runtime.shadow.view import lies_in
 from miscast.runtime.signals import FORWARDED_SIGNALS, uninterrupted
 from miscast.runtime.trial import caches, folders
 from miscast.runtime.trial.folders import Changes
@@ -124,6 +126,7 @@ class Supervisor:
         finally:
             ending.changes = changes = folders.close(terms)
         discarded = tuple(sorted(changes.removed if changes.kept_in else {*changes.written, *changes.removed}))
+        discarded = _without_arguments(discarded, self._plan.program.arguments, terms.start)
         ending.report = replace(ending.report, discarded_files=discarded, kept_in=changes.kept_in)
 
 
@@ -154,6 +157,19 @@ def _remember_sources(terms: Terms, report: Report) -> None:
         with suppress(OSError):
             if (place := shadow.locate(name)).is_own and (lines := linecache.getlines(place.path)):
                 linecache.cache[name] = (0, None, lines, name)
+
+
+def _without_arguments(names: tuple[str, ...], arguments: tuple[str, ...], start: str) -> tuple[str, ...]:
+    """A program may name a file after an argument, and no report repeats those."""
+    values = {word.rpartition("=")[2].removeprefix(start).strip("./") for word in arguments}
+    secrets = [
+        re.escape(value) for value in sorted(values, key=len, reverse=True) if len(value) > 3 and value[0] != "-"
+    ]
+    if not secrets:
+        return names
+    pattern = re.compile("|".join(secrets))
+    split = ((start, name[len(start) :]) if lies_in(name, start) else ("", name) for name in names)
+    return tuple(dict.fromkeys(folder + pattern.sub("...", rest) for folder, rest in split))
 
 
 def _remove_if_unused(made: list[str], parent: str) -> None:
