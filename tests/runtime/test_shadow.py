@@ -53,6 +53,8 @@ CHANGES = [
     "os.environ['OUT'] = here + '/out'\n"
     "subprocess.run(['sh'], input=b'echo half > out/best.pt; touch main.py; cat $OUT/best.pt')",
     "os.system('wc -c wav.scp 2>&1; cd out && ls && rm best.pt && ls')",
+    "try: subprocess.run(['ls'], cwd='absent')\nexcept OSError as error: print(error)",
+    "try: subprocess.run(['absent/../tool'])\nexcept OSError as error: print(error, os.system('absent/../tool'))",
     "import ctypes; libc = ctypes.CDLL(None); print(libc.mkdir(b'out/empty/native', 0o777))",
 ]
 
@@ -153,6 +155,7 @@ def test_an_ordinary_run_keeps_what_it_writes(bare_miscast, write, project):
 
 
 def test_only_download_caches_are_written_for_real(bare_miscast, write, tmp_path):
+    pytest.importorskip("huggingface_hub")
     names = ["huggingface/hub/model", "torch/hub/weights", "huggingface/datasets/rows", "lab/features"]
     program = f"for name in {names}:\n  path = Path.home() / '.cache' / name\n"
     write("project/main.py", HEADER + program + "  path.parent.mkdir(parents=True, exist_ok=True); path.touch()")

@@ -92,10 +92,11 @@ class Preparation:
 
     def _prefixes(self, words: list[str]) -> list[str]:
         """What to put before the path in each word."""
-        program = self._shadow.locate(os.path.join(self._folder, words[0]))
+        is_moved = False
         if "/" in words[0]:
-            self._read_script(program)
-        is_moved = words[0].startswith("/") and program.path != program.name
+            with suppress(OSError, ValueError):
+                self._read_script(program := self._shadow.locate(os.path.join(self._folder, words[0])))
+                is_moved = words[0].startswith("/") and program.path != program.name
         is_exact = _only_reads(words) and not self._may_have_written  # its words may be text to search for or print
         return [
             self._shadow.root * is_moved,
