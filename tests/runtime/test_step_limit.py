@@ -116,7 +116,7 @@ def test_an_error_after_the_stop_is_neither_blamed_nor_passed_over(run):
     outcome = run("try:\n    train()\nfinally:\n    torch.ones(3) + torch.ones(1000)")
     assert (outcome.report["outcome"], outcome.findings) == ("stopped", [])
     assert "failed after --max-steps" in outcome.report["unchecked"][0]["message"]
-    assert "no findings" not in outcome.stderr
+    assert "no findings" not in outcome.stderr and "SystemExit" not in outcome.stderr
 
 
 def test_limits_that_cut_nothing_say_so_and_pass_strictly(run):

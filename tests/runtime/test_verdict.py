@@ -164,3 +164,83 @@ def test_the_outcome_under_pytest_and_watch(write, tmp_path, body, outcome):
     write("a.py", f"import miscast\ntry:\n    with miscast.watch() as found: {body}\nfinally:\n    print(found)")
     for text in (printed, python("a.py", cwd=tmp_path).stdout):
         assert ("no findings" in text) == (outcome == "finished")
+
+
+CHILDREN = """
+import multiprocessing, os, signal, subprocess, sys, time
+def started(target, *args, daemon=False):
+    child = multiprocessing.get_context("fork").Process(target=target, args=args, daemon=daemon)
+    child.start()
+    return child
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+SLEEP = [sys.executable, "-c", "import time; time.sleep(60)"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("started(die).join()", "killed by SIGKILL"),
+        ("started(die)", "killed by SIGKILL"),
+        ("started(sys.exit, 'no data').join()", "exited with status 1"),
+        ("started(lambda: 1 / 0).join()", "an error ended"),
+        ("subprocess.run([sys.executable, '-c', 'import os; os.kill(os.getpid(), 9)'])", "killed by SIGKILL"),
+        ("subprocess.call(f'cd . && A=1 {sys.executable} -c 1/0', shell=True)", "exited with status 1"),
+        ("os.system(f'{sys.executable} absent.py')", "exited with status 2"),
+        ("child = started(time.sleep, 60); child.kill(); child.join()", None),
+        ("child = started(time.sleep, 60); os.kill(child.pid, 9); child.join()", None),
+        ("started(time.sleep, 60, daemon=True)", None),
+        ("child = subprocess.Popen(SLEEP); child.terminate(); child.wait()", None),
+        ("child = subprocess.Popen(SLEEP, start_new_session=True); os.killpg(child.pid, 9); child.wait()", None),
+        ("with multiprocessing.get_context('fork').Pool(1) as pool: pool.map(os.system, ['true'])", None),
+        ("subprocess.run(['grep', '-c', '^python', 'a.py'])", None),
+        ("import library", None),
+    ],
+)
+def test_a_child_that_was_lost_is_unchecked(bare_miscast, write, body, said):
+    write("library.py", "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'raise SystemExit(1)'])")
+    write("library-1.0.dist-info/RECORD", "library.py,,")
+    write("a.py", CHILDREN + body)
+    outcome = bare_miscast("run", "--strict", "a.py")
+    assert [said in each["message"] for each in outcome.report["unchecked"]] == ([True] if said else [])
+    assert (outcome.status, outcome.report["outcome"]) == (1 if said else 0, "finished")
+
+
+@pytest.mark.parametrize(
+    ("handler", "is_judged"),
+    [
+        ("sys.exit(error)", True),
+        ("raise SystemExit(f'failed: {error}')", True),
+        ("sys.exit(f'failed: {error!r}')", True),
+        ("raise SystemExit(1) from error", True),
+        ("kept = str(error)\nsys.exit(kept)", True),
+        ("sys.exit(1)", False),
+    ],
+)
+def test_an_error_that_an_exit_passes_on_is_judged(scripted, write, handler, is_judged):
+    write("a.py", f"import sys, faults\ntry: faults.check('bad')\nexcept RuntimeError as error: {handler}")
+    outcome = scripted("run", "a.py")
+    assert (outcome.status, len(outcome.findings), outcome.report["outcome"]) == (1, is_judged, "failed")
+    assert ("End that handler with `raise`" in outcome.stderr) != is_judged
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "said"), [("raise SystemExit(4)", 4, "exited with status 4"), ("{}['typo']", 1, "crashed")]
+)
+def test_a_failure_is_not_hidden_by_a_thread_that_lingers(bare_miscast, write, ending, status, said):
+    write("a.py", f"import threading\nthreading.Timer(500, print).start()\n{ending}")
+    outcome = bare_miscast("run", "--timeout", "3", "a.py")
+    assert (outcome.status, outcome.report["outcome"]) == (status, "failed")
+    assert outcome.report["ending"] == [f"The program {said}.", "--timeout ended what was still running after 3 s."]
+
+
+def test_a_timeout_before_any_framework_checked_nothing(bare_miscast, write):
+    write("a.py", "import time\ntime.sleep(500)\nimport torch")
+    outcome = bare_miscast("run", "--timeout", "1", "--strict", "a.py")
+    assert outcome.status == 1 and "nothing was checked" in outcome.report["unchecked"][0]["message"]
+
+
+def test_a_pass_that_was_cut_is_mentioned():
+    report = conclude([Entry(Cut("--max-batches"), 0, 0)], 0, Settings(max_batches=2))
+    assert report.ending == ("--max-batches cut at least one pass over the data to 2 batches.",)

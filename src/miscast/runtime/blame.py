@@ -31,6 +31,21 @@ def excuse_for(error: BaseException, excused_texts: Collection[str]) -> str | No
     return None
 
 
+def passed_on_by(stop: SystemExit) -> BaseException | None:
+    """The error that an exit raises again in other words, as `sys.exit(f"failed: {error}")` does."""
+    code: object = stop.code
+    if named := stop.__cause__ or (code if isinstance(code, BaseException) else None):
+        return named
+    error = stop.__context__
+    if error is None or error.__traceback__ is None:
+        return None
+    is_quoted = isinstance(code, str) and any(
+        text and text in code for text in (tracebacks.text_of(error), repr(error))
+    )
+    # Command-line frameworks and `torch.multiprocessing.spawn` catch an error and exit. The user did not.
+    return error if is_quoted or not tracebacks.is_users(error.__traceback__) else None
+
+
 def failure_of(error: BaseException) -> Failure:
     text = tracebacks.text_of(error)
     is_secondhand = type(error).__name__ in _OF_ANOTHER_PROCESS or bool(_OF_A_LOST_PEER.search(text))

@@ -84,6 +84,29 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Exit:
+    """The main thread of the program's first process has ended. Other threads may keep the process alive."""
+
+    status: int
+
+
+@dataclass(frozen=True)
+class GaveUp:
+    """The program caught a mismatch and exited without passing it on, so that it is no finding."""
+
+    rule: str
+
+
+@dataclass(frozen=True)
+class LostChild:
+    """A Python child that the user's code started was killed, or exited with a failure."""
+
+    place: Span
+    started_ns: int
+    status: int  # negative for a signal
+
+
+@dataclass(frozen=True)
 class Traced:
     """A file of the user's, whose lines are recorded as they run."""
 
@@ -106,7 +129,7 @@ class Blind:
     """Some lines may have run unrecorded, as under a debugger."""
 
 
-Ending = Crash | Cut | Excuse | Failure
+Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild
 Event = Seen | Raised | Uncaught | Framework | Notice | Unchecked | InternalError | Ending | Traced | Ran | Blind
 
 

@@ -12,7 +12,7 @@ from io import FileIO, TextIOWrapper  # bound now, because the program may mock 
 from typing import TextIO
 
 from miscast.runtime import tracebacks
-from miscast.runtime.events import Crash
+from miscast.runtime.events import Crash, Exit
 from miscast.runtime.imports import own_imports
 from miscast.runtime.process import take_uncaught
 from miscast.runtime.program import Program, UsageError
@@ -64,7 +64,19 @@ def _execute(program: Program, session: Session, debug: Callable[[BaseException]
         status = _crash(session, error, is_first_process=os.getpid() == pid)
         if debug and isinstance(error, Exception) and os.getpid() == pid:
             debug(error)
-    return _shut_down(status)
+    if not (status > 0 and session.settings.timeout and os.getpid() == pid):
+        return _shut_down(status)
+    from miscast.runtime.termination import last_word
+
+    # A thread that lingers until the timeout must not turn a failure into a death by signal.
+    session.journal.add(Exit, lambda: Exit(status))
+    with last_word(lambda number: _exit_at_once(status)):
+        return _shut_down(status)
+
+
+def _exit_at_once(status: int) -> None:
+    flush_streams()
+    os._exit(as_c_int(status))
 
 
 def exit_as(status: int) -> int:

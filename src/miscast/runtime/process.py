@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from miscast.frameworks.patches import Patches
-from miscast.runtime import tracebacks
+from miscast.runtime import child_endings, tracebacks
 from miscast.runtime.journal import Journal
 from miscast.runtime.plan import VARIABLE, Plan
 from miscast.runtime.session import Session
@@ -34,6 +34,7 @@ def watch(plan: Plan, *, reports: bool = False) -> Session:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=session.continue_in_fork)
     hook_threads_and_processes(session, Patches())
+    child_endings.watch(session, Patches())
     session.start()
     return session
 
@@ -60,8 +61,15 @@ def take_uncaught(session: Session, error: BaseException) -> bool:
     for look in before_judging:
         look(error)
     explained = not isinstance(error, KeyboardInterrupt) and session.conclude(error)
+    for link in tracebacks.chain(error):
+        if is_our_stop(link.__context__):  # a `finally` failed on the way out
+            BaseException.__setattr__(link, "__context__", None)
     tracebacks.strip_our_frames(error)
     return explained
+
+
+def is_our_stop(error: BaseException | None) -> bool:
+    return isinstance(error, SystemExit) and tracebacks.came_from(error, Session.__module__)
 
 
 def _on_thread_error(session: Session, usual: Callable[[Any], object], details: Any) -> None:

@@ -23,6 +23,7 @@ from miscast.runtime.events import (
     Event,
     Excuse,
     Framework,
+    GaveUp,
     Notice,
     Raised,
     Seen,
@@ -156,13 +157,21 @@ class Session:
         return False
 
     def conclude_exit(self, stop: SystemExit) -> None:
-        """Command-line frameworks and `torch.multiprocessing.spawn` catch an error and exit. The user did not."""
-        error = stop.__context__
-        if stop.code and error is not None and error.__traceback__ is not None:
-            if not tracebacks.is_users(error.__traceback__):
+        """Judge the error behind a failing exit, unless the user's code caught it and kept it to itself."""
+        if not stop.code:
+            return
+        with self._guarded(), own_imports():
+            from miscast.runtime import blame
+
+            handled = stop.__context__
+            if error := blame.passed_on_by(stop):
                 self.conclude(error)
-            elif self.is_excused(stop):
+            elif handled and self.is_excused(stop):
                 self.conclude(stop)
+            elif isinstance(stop.code, str) and self._confirm_raised(stop):  # it quotes an error that was kept
+                return
+            elif handled and (pending := self._pending.get(tracebacks.text_of(handled))):
+                self._tell_run(GaveUp(pending.finding.rule))
 
     def unchecked(self, message: str) -> None:
         with self._guarded():

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from miscast.model.findings import Outcome, Report, Unchecked
 from miscast.model.settings import Limit, Settings
-from miscast.runtime.events import Crash, Cut, Entry, Excuse, Failure, summarise
+from miscast.runtime.events import Crash, Cut, Entry, Excuse, Exit, Failure, GaveUp, LostChild, Uncaught, summarise
 from miscast.runtime.signals import ENDING_SIGNALS
 
 
@@ -17,11 +17,12 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
     outcome = run.outcome(report)
     ending = [
         *run.how_it_ended(outcome, report),
+        *(run.shortened_passes() if outcome in ("finished", "stopped") else ()),
         *(run.idle_limits() if outcome == "finished" or run.was_stopped_by_limit else ()),
     ]
     report = replace(report, outcome=outcome, ending=tuple(ending))
     if outcome in ("finished", "stopped"):
-        gaps = (*run.lost_threads_and_children(), *run.failures_after_the_stop())
+        gaps = (*run.lost_threads_and_children(), *run.failures_after_the_stop(), *run.early_timeout(report))
         report = replace(report, unchecked=(*report.unchecked, *gaps))
     if run.cuts and outcome in ("finished", "stopped"):
         from miscast.runtime.coverage.unreached import unreached
@@ -31,8 +32,11 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
 
 
 def cut_short(number: int) -> str:
-    name = next((each.name for each in signal.Signals if each == number), f"signal {number}")
-    return f"The run was cut short by {name}."
+    return f"The run was cut short by {_signal_name(number)}."
+
+
+def _signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
 
 class _Run:
@@ -43,6 +47,10 @@ class _Run:
         self._stop = next((cut for cut in self.cuts if cut.stopped), None)
         self.was_stopped_by_limit = self._stop is not None
         stopped_at = events.index(self._stop) if self._stop else len(events)
+        self._before_the_stop = entries[:stopped_at]
+        self._exit = next((event for event in events[:stopped_at] if isinstance(event, Exit)), None)
+        if self._stop and self._stop.limit == "--timeout" and self._exit:  # it had failed, and only lingered
+            self._status, self._stop = self._exit.status, None
         self._failures = [event for event in events[:stopped_at] if isinstance(event, Failure)]
         self._later_failures = [event for event in events[stopped_at:] if isinstance(event, Failure)]
         self._had_crashed = any(isinstance(event, Crash) for event in events[:stopped_at])
@@ -65,13 +73,37 @@ class _Run:
         elif self._status < 0:
             yield cut_short(-self._status)
         elif outcome == "failed" and not _has_fatal_finding(report):
-            yield f"The program exited with status {self._status}." if self._status else "The program crashed."
+            has_crashed = not self._status or (self._had_crashed and self.was_stopped_by_limit)
+            yield "The program crashed." if has_crashed else f"The program exited with status {self._status}."
             yield from self._suspicion()
+        if self.was_stopped_by_limit and self._stop is None:
+            yield f"--timeout ended what was still running after {self._settings.timeout} s."
+
+    def shortened_passes(self) -> Iterator[str]:
+        if any(cut.limit == "--max-batches" for cut in self.cuts):
+            batches = _counted(self._settings.max_batches, "batch", "es")
+            yield f"--max-batches cut at least one pass over the data to {batches}."
+
+    def early_timeout(self, report: Report) -> Iterator[Unchecked]:
+        if self._stop and self._stop.limit == "--timeout" and not report.versions:
+            yield Unchecked("--timeout stopped the program before it had imported a framework, so nothing was checked")
 
     def lost_threads_and_children(self) -> Iterator[Unchecked]:
         for place in dict.fromkeys(each.location for each in self._failures if not each.is_secondhand):
             if place:
                 yield Unchecked("an error ended a thread or a child process, so the rest of that did not run", place)
+        for entry in self._before_the_stop:
+            if isinstance(child := entry.event, LostChild) and not self._is_told_otherwise(child, entry.last_ns):
+                status = child.status
+                how = f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
+                yield Unchecked(f"a child process {how}, so the rest of its work was not checked", child.place)
+
+    def _is_told_otherwise(self, child: LostChild, ended_ns: int) -> bool:
+        """Whether the report has an error from the child's lifetime. A shell or a launcher may stand between them."""
+        return child.status > 0 and any(
+            child.started_ns <= entry.last_ns and entry.first_ns <= ended_ns and _is_reported_error(entry.event)
+            for entry in self._before_the_stop
+        )
 
     def idle_limits(self) -> Iterator[str]:
         settings = self._settings
@@ -100,6 +132,12 @@ class _Run:
 
     def _suspicion(self) -> Iterator[str]:
         """A limit can be the cause only of what came after it took effect."""
+        if caught := next((event for event in self.events if isinstance(event, GaveUp)), None):
+            yield (
+                f"It gave up after catching a `{caught.rule}` error, and what it catches is no finding. "
+                "End that handler with `raise`, to have the error explained and fixed."
+            )
+            return
         failure = next((each for each in reversed(self._failures) if not each.is_secondhand), None)
         if failure and failure.missing:
             package, interpreter = failure.missing
@@ -109,10 +147,16 @@ class _Run:
             )
             return
         earlier = self.events[: self.events.index(failure)] if failure else self.events
-        if cuts := [event for event in earlier if isinstance(event, Cut)]:
+        if cuts := [event for event in earlier if isinstance(event, Cut) and event.limit != "--timeout"]:
             is_likely = failure and any(cut.shortfall and cut.shortfall.explains(failure.sizes) for cut in cuts)
             verb = "is probably" if is_likely else "may be"
             yield f"{cuts[0].limit} {verb} the cause, since it cut a pass over the data short; try without it."
+
+
+def _is_reported_error(event: object) -> bool:
+    if isinstance(event, Failure):
+        return event.location is not None and not event.is_secondhand
+    return isinstance(event, Uncaught) or (isinstance(event, Excuse) and event.uncaught)
 
 
 def _has_fatal_finding(report: Report) -> bool:
