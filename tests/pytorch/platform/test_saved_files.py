@@ -233,3 +233,28 @@ def test_a_traced_module_goes_through_a_buffer(virtual_cuda):
 def test_a_missing_torchscript_file_gets_pytorchs_error(virtual_cuda, tmp_path):
     with pytest.raises(ValueError, match="does not exist"):
         torch.jit.load(tmp_path / "missing.pt")
+
+
+def test_a_data_parallel_model_can_be_called_with_and_without_the_virtual_gpu(adapted):
+    with adapted(virtual="cuda", gpus=2):
+        model = nn.DataParallel(nn.Linear(2, 2).cuda())
+        content, expected = saved(model).getvalue(), model(torch.ones(2, 2)).tolist()
+    result = torch.load(io.BytesIO(content), weights_only=False)(torch.ones(2, 2))
+    torch.testing.assert_close(result, torch.tensor(expected))
+    with adapted(virtual="cuda", gpus=2):
+        again = torch.load(io.BytesIO(content), weights_only=False)
+        assert again.device_ids == [0, 1] and again(torch.ones(2, 2)).is_cuda
+
+
+def test_an_exported_program_loads_with_and_without_the_virtual_gpu(adapted, tmp_path):
+    class Model(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + torch.ones(2, device=x.device)
+
+    with adapted(virtual="cuda"):
+        model, x = Model(2, 2).cuda(), torch.ones(1, 2).cuda()
+        torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
+        expected = model(x).tolist()
+    assert torch.export.load(tmp_path / "model.pt2").module()(torch.ones(1, 2)).tolist() == expected
+    with adapted(virtual="cuda"):
+        assert torch.export.load(tmp_path / "model.pt2").state_dict["weight"].is_cuda

@@ -21,6 +21,7 @@ from miscast.frameworks.pytorch.virtual import devices, storages
 RECORD = ".virtual_devices"
 
 _KEY, _LOCATION = 2, 3  # in the persistent id of a storage
+_DEVICE_IDS = "_virtual_device_ids"  # of a `DataParallel`, which with no `device_ids` just calls its module
 _UNPICKLING = ("load", "load_reduce")
 
 
@@ -29,6 +30,7 @@ def install(patches: Patches) -> None:
     patches.wrap(torch.serialization, "_load", _load)
     patches.wrap(torch.serialization, "_legacy_save", _save_in_old_format)
     patches.wrap(torch.serialization, "_legacy_load", _load_from_old_format)
+    patches.wrap(torch.nn.DataParallel, "__setstate__", _restore_device_ids)
 
 
 @dataclass
@@ -137,9 +139,19 @@ def _pickler(base: Any, placement: Placement, diverted_to: io.BytesIO | None = N
                 if value.type == machine.virtual:
                     placement.objects[position] = str(value)
                     return torch.device, ("cpu",)
+            if issubclass(type(value), torch.nn.DataParallel) and value.device_ids:
+                make, arguments, state, *rest = value.__reduce_ex__(2)
+                if isinstance(state, dict):
+                    return make, arguments, state | {"device_ids": [], _DEVICE_IDS: value.device_ids}, *rest
             return super().reducer_override(value) if hasattr(base, "reducer_override") else NotImplemented
 
     return Pickler
+
+
+def _restore_device_ids(set_state: Function, module: Any, state: Any) -> None:
+    set_state(module, state)
+    if (indices := vars(module).pop(_DEVICE_IDS, None)) and module.src_device_obj.type == machine.virtual:
+        module.device_ids = indices
 
 
 def _unpickler(base: Any, placement: Placement) -> type:

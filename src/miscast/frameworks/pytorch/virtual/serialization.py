@@ -10,7 +10,14 @@ from miscast.frameworks.lineage import link
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.pytorch import machine, tags
 from miscast.frameworks.pytorch.calls import Function
-from miscast.frameworks.pytorch.virtual import checkpoints, dtypes, safetensors_files, script_files, storages
+from miscast.frameworks.pytorch.virtual import (
+    checkpoints,
+    dtypes,
+    exported_files,
+    safetensors_files,
+    script_files,
+    storages,
+)
 from miscast.model.origins import How
 from miscast.source.sites import here_with_callers
 
@@ -22,6 +29,7 @@ def install(patches: Patches) -> None:
     patches.wrap(torch._utils, "_restore_device_fake_mode", _note_dtype)
     if machine.virtual:
         checkpoints.install(patches)
+        patches.when_imported("torch._export.serde.serialize", lambda module: exported_files.install(patches, module))
     script_files.install(patches)
     patches.when_imported("safetensors", lambda module: safetensors_files.install(patches, module))
 
