@@ -120,3 +120,19 @@ def test_a_notebook_is_told_by_cell(miscast, tmp_path):
     (tmp_path / "a.ipynb").write_text(json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": cells}))
     (place,) = miscast("run", "--max-batches", "2", "a.ipynb").report["unreached"]
     assert (place["cell"], place["line"], place["function"]) == (2, 2, "never")
+
+
+@pytest.mark.parametrize(
+    ("first", "rest"),
+    [
+        ("from base import *", "model(2)  # missed"),
+        ("from base import model as net", "net(2)  # missed"),
+        ("import base", "base.model(2)  # missed"),
+        ("", "from late import go, log\nlog()\ngo()  # missed"),
+    ],
+)
+def test_tensors_from_the_users_own_modules(check, write, first, rest):
+    write("base.py", "import torch\nmodel = torch.nn.Linear(2, 1)")
+    write("late.py", "from base import *\ndef go():\n    return model(2)\ndef log():\n    print()")
+    loop = "optimizer = torch.optim.SGD([torch.ones(1)], 0.1)\nwhile True: optimizer.step()"
+    check(f"import torch\n{first}\n{loop}\n{rest}\n", "--max-steps", "1")

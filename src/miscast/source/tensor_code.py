@@ -5,6 +5,7 @@ import builtins
 from collections.abc import Iterable, Iterator
 
 from miscast.source.files import FunctionNode, SourceFile
+from miscast.source.neighbours import Import, with_imports
 
 _LIBRARIES = frozenset(
     {"accelerate", "diffusers", "einops", "equinox", "flax", "jax", "keras", "lightning", "optax", "peft"}
@@ -22,10 +23,12 @@ _MAX_ROUNDS = 6  # how many calls or assignments away from a framework a name ma
 class TensorCode:
     def __init__(self, files: Iterable[SourceFile]) -> None:
         self._definitions: set[str] = set()  # functions and classes, of any file
-        self._values = {file: set(_imported_from_libraries(file.tree)) for file in files}  # variables and attributes
+        imports = with_imports(files)
+        self._values = {file: set(_imported_from_libraries(file.tree)) for file in imports}  # variables and attributes
         bindings = [(file, *binding) for file in self._values for binding in _bindings(file)]
         for _ in range(_MAX_ROUNDS):
             unknown = []
+            has_learnt = [self._take_over(each, file) for file in imports for each in imports[file]]
             for file, names, value in bindings:
                 if isinstance(value, FunctionNode | ast.ClassDef):
                     known, is_tensor = self._definitions, self.is_in(value, file) or self._inherits(value, file)
@@ -35,12 +38,22 @@ class TensorCode:
                     known.update(names)
                 else:
                     unknown.append((file, names, value))
-            if len(unknown) == len(bindings):
+            if len(unknown) == len(bindings) and not any(has_learnt):
                 break
             bindings = unknown
 
     def is_in(self, code: ast.AST, file: SourceFile) -> bool:
         return any(self._is_operation(node, file) for node in ast.walk(code))
+
+    def _take_over(self, imported: Import, file: SourceFile) -> bool:
+        """Returns whether the file has gained a name."""
+        ours, theirs = self._values[file], self._values[imported.source]
+        count = len(ours)
+        if imported.name is None:
+            ours |= theirs
+        elif imported.name in theirs or imported.name in self._definitions:
+            ours.add(imported.alias)
+        return len(ours) > count
 
     def _is_operation(self, node: ast.AST, file: SourceFile) -> bool:
         if isinstance(node, ast.BinOp):
