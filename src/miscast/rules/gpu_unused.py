@@ -1,13 +1,14 @@
 """gpu-unused: the program looked for a GPU, found one, and then trained on the CPU."""
 
 import ast
+from collections.abc import Iterable
 
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Note
 from miscast.model.places import Span
 from miscast.model.verdicts import Verdict
 from miscast.rules.shared.drafts import draft
-from miscast.source.files import code_at
+from miscast.source.files import code_at, source_file
 
 RULE = "gpu-unused"
 
@@ -27,9 +28,29 @@ def judge(evidence: Evidence) -> Verdict | None:
         origin=question,
         got="cpu",
         notes=[Note("it found a GPU here, and put no tensor on it", question)],
-        advice="move the model and its batches to the GPU, with `.to(device)`",
+        advice=(
+            "the program does place tensors on a device: check which one it chose, and that the model goes there"
+            if places_tensors(span.file for span in (*evidence.stack, question))
+            else "move the model and its batches to the GPU, with `.to(device)`"
+        ),
     )
     return Verdict(finding)
+
+
+def places_tensors(paths: Iterable[str]) -> bool:
+    """Whether any of these files has code that could put a tensor on a GPU."""
+    return any(_is_placement(node) for path in set(paths) for node in ast.walk(source_file(path).tree))
+
+
+def _is_placement(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Attribute(attr="cuda" | "set_default_device" | "prepare")):
+            return True
+        case ast.Call(func=ast.Attribute(attr="to"), args=[place, *_]):
+            return not ast.unparse(place).endswith(("'cpu'", "dtype", "16", "32", "64"))
+        case ast.keyword(arg="device" | "device_map" | "accelerator", value=place):
+            return ast.unparse(place) != "'cpu'"
+    return False
 
 
 def _only_guards_housekeeping(question: Span) -> bool:

@@ -6,7 +6,19 @@ from dataclasses import replace
 
 from miscast.model.findings import Outcome, Report, Unchecked
 from miscast.model.settings import Limit, Settings
-from miscast.runtime.events import Crash, Cut, Entry, Excuse, Exit, Failure, GaveUp, LostChild, Uncaught, summarise
+from miscast.runtime.events import (
+    Crash,
+    Cut,
+    Entry,
+    Excuse,
+    Exit,
+    Failure,
+    GaveUp,
+    LostChild,
+    Traced,
+    Uncaught,
+    summarise,
+)
 from miscast.runtime.signals import ENDING_SIGNALS
 
 
@@ -24,10 +36,23 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
     if outcome in ("finished", "stopped"):
         gaps = (*run.lost_threads_and_children(), *run.failures_after_the_stop(), *run.early_timeout(report))
         report = replace(report, unchecked=(*report.unchecked, *gaps))
+    if outcome != "finished" and report.findings:
+        report = _without_early_notes(report, run.events)
     if run.cuts and outcome in ("finished", "stopped"):
         from miscast.runtime.coverage.unreached import unreached
 
         report = replace(report, unreached=unreached(run.events, report.versions))
+    return report
+
+
+def _without_early_notes(report: Report, events: Sequence[object]) -> Report:
+    """A program that did not reach its end may have been about to use the GPU."""
+    from miscast.rules import gpu_unused
+
+    notes = [finding for finding in report.findings if finding.rule == gpu_unused.RULE]
+    paths = [span.file for note in notes for span in (note.location, note.origin) if span]
+    if notes and gpu_unused.places_tensors([*paths, *(each.path for each in events if isinstance(each, Traced))]):
+        return replace(report, findings=tuple(finding for finding in report.findings if finding not in notes))
     return report
 
 

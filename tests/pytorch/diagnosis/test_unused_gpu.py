@@ -46,3 +46,25 @@ def test_there_is_no_note(miscast, write, body):
     write("train.py", TRAIN + body)
     outcome = miscast("run", "--virtual", "cuda", "train.py")
     assert (outcome.status, outcome.findings) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "has_note"), [(["--device", "cpu"], False), (["--no-cuda"], False), (["--log", "cpu.txt"], True)]
+)
+def test_a_program_that_was_asked_for_the_cpu_has_no_note(miscast, write, arguments, has_note):
+    write("train.py", f"{TRAIN}torch.cuda.is_available()\ntrain('cpu')")
+    outcome = miscast("run", "--virtual", "cuda", "train.py", *arguments)
+    assert len(outcome.findings) == has_note and "`.to(device)`" not in outcome.stderr
+
+
+@pytest.mark.parametrize(("later", "has_note"), [("model.to(device)", False), ("model.to(torch.float64)", True)])
+def test_our_stop_may_come_before_the_gpu_is_used(miscast, write, later, has_note):
+    program = """
+import torch
+device, model = "cuda" if torch.cuda.is_available() else "cpu", torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(5): optimizer.step()
+"""
+    write("train.py", program + later)
+    outcome = miscast("run", "--virtual", "cuda", "--max-steps", "2", "train.py")
+    assert (outcome.report["outcome"], len(outcome.findings)) == ("stopped", has_note)

@@ -1,6 +1,7 @@
 """Notices a program that looks for a GPU, finds one, puts nothing on it and trains on the CPU."""
 
 import atexit
+import re
 import sys
 from dataclasses import dataclass, field
 from types import FrameType
@@ -22,6 +23,7 @@ from miscast.source.sites import Site, here, site_at
 
 _QUESTIONS = frozenset({"is_available", "device_count", "current_accelerator"})
 _ANSWERING = ("torch.cuda", "torch.accelerator", "torch.mps", "miscast.frameworks.")
+_ASKS_FOR_THE_CPU = r"(?i)(?:\S*=|--?(?:\w+[-_])?)?cpu(?:[-_]only)?|--?(?:no|disable)[-_]?(?:cuda|gpu|mps|accel\w*)"
 
 
 @dataclass
@@ -79,6 +81,8 @@ def _note_step(seen: _Seen, optimizer: Optimizer) -> None:
 
 def _report(seen: _Seen) -> None:
     if not (seen.questions and seen.first_step) or seen.trains_elsewhere:
+        return
+    if any(re.fullmatch(_ASKS_FOR_THE_CPU, str(argument)) for argument in sys.argv[1:]):
         return
     if lineage.devices_seen() <= {"cpu", "meta", None} and (machine.virtual == "mps" or torch.cuda.device_count()):
         stack = tuple(map(span_of, (seen.first_step, *seen.questions)))
