@@ -164,3 +164,13 @@ def test_a_fault_in_a_colab_notebook_is_fixed(run, miscast, tmp_path):
     outcome = run(*cells, command=("fix", "--write"), miscast=miscast)
     cells[2] = cells[2].replace("ones(2)", "ones(2, device=device)")
     assert (tmp_path / "book.ipynb").read_bytes() == colab(document(*cells)), outcome.stderr
+
+
+def test_a_widgets_bar_is_drawn_as_text(run):
+    outcome = run("from tqdm.notebook import tqdm, trange", "print(sum(tqdm(range(3), ncols='90%')), *trange(2))")
+    assert (outcome.status, outcome.stdout) == (0, "3 0 1\n") and "3/3" in outcome.stderr
+
+
+@pytest.mark.parametrize(("last", "gaps"), [("print()", ["cell 1 exited, so the cells after it never ran"]), ("", [])])
+def test_an_exit_leaves_the_later_cells_unchecked(run, last, gaps):
+    assert unchecked(run("import sys; sys.exit()", last)) == gaps

@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from types import CodeType, ModuleType
 from typing import Any
 
+from miscast.frameworks.patches import Patches
 from miscast.runtime import notebook_results, process
 from miscast.runtime.imports import own_imports
 from miscast.runtime.program import UsageError
@@ -54,9 +55,26 @@ def run(main: ModuleType, path: str, notebook: Notebook) -> None:
     vars(main).update(get_ipython=partial(_shell, main))
     vars(builtins).setdefault("display", notebook_results.display)
     kernel = _Kernel(main, path, notebook)
+    Patches().when_imported("tqdm.notebook", _use_text_bars)
     for cell in notebook.cells:
-        with suppress(*([Exception] if "raises-exception" in cell.tags else [])):
-            kernel.run(cell)
+        try:
+            with suppress(*([Exception] if "raises-exception" in cell.tags else [])):
+                kernel.run(cell)
+        except SystemExit as stop:
+            has_more = any(later.source.strip() for later in notebook.cells if later.number > cell.number)
+            if has_more and process.current and not process.is_our_stop(stop):
+                process.current.unchecked(f"cell {cell.number} exited, so the cells after it never ran")
+            raise
+
+
+def _use_text_bars(module: ModuleType) -> None:
+    """A widget needs ipywidgets, and a browser to be seen in."""
+
+    class TextBar(module.std_tqdm):  # type: ignore[name-defined, misc]
+        def __init__(self, *args: Any, display: bool = True, ncols: object = None, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)  # a widget's width is in pixels or per cent
+
+    vars(module).update(tqdm=TextBar, tqdm_notebook=TextBar)
 
 
 class _Kernel:
