@@ -188,3 +188,9 @@ def test_tensors_out_of_reach_make_the_count_a_lower_bound(tmp_path, bare_miscas
     lines = bare_miscast("inspect", "m.pt").stdout.splitlines()
     assert lines[0] == "m.pt: PyTorch checkpoint, at least 1 tensor and 1 NumPy array"
     assert any("the count is too low" in line for line in lines)
+
+
+def test_an_exported_program_is_named(tmp_path):
+    torch.export.save(torch.export.export(nn.Linear(2, 2), (torch.ones(2),)), tmp_path / "model.pt2")
+    with pytest.raises(Exception, match=r"a `torch\.export` archive"):
+        read_stored(str(tmp_path / "model.pt2"))

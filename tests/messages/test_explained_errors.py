@@ -138,3 +138,14 @@ def test_the_users_data_is_left_out(bare_miscast, name):
     assert "a tensor is int32 where int64 is needed" in shown
     assert "zelda" not in shown.lower() and "98765432101" not in shown
     assert name != "json" or len(json.loads(shown)["findings"]) >= 3
+
+
+@pytest.mark.parametrize("dtype", ["Int", "Float", "Half", "Bool"])
+def test_the_kernel_of_a_loss_that_lacks_the_labels_dtype(dtype):
+    finding = finding_of(f"\"nll_loss_forward_reduce_cuda_kernel_2d_index\" not implemented for '{dtype}'")
+    assert "`x.long()`" in finding.advice and "float" not in finding.advice
+
+
+def test_a_device_side_assert_gets_a_next_step(bare_miscast):
+    outcome = bare_miscast("explain", "RuntimeError: CUDA error: device-side assert triggered")
+    assert "not a mismatch" in outcome.stdout and "`miscast run --virtual cuda`" in outcome.stdout

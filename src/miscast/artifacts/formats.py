@@ -124,6 +124,8 @@ def _read_zip(file: BinaryIO) -> tuple[str, Contents]:
                 )
             if member := pickle_member(archive):
                 return "torch", read_checkpoint(archive, member)
+            if any(info.filename.partition("/")[2] == "archive_format" for info in members):
+                raise Foreign("a `torch.export` archive, which `inspect` does not read: `torch.export.load` opens it")
             if members and not any(info.filename.endswith(".npy") for info in members):
                 raise Foreign("a zip archive, but neither a checkpoint from `torch.save` nor a NumPy `.npz`")
             return "npz", Contents(read_npz(archive))

@@ -18,6 +18,7 @@ CAVEAT = "inferred from the message alone; `miscast run` on the program names th
 _WEIGHTS = frozenset({"weight", "bias", "parameter", "parameters", "buffers", "destination"})
 _INDICES = frozenset({"index", "indices", "indexer", "target", "label", "labels"})
 _ROLES = _WEIGHTS | _INDICES | {"generator", "input", "lengths", "mask"}
+_KERNEL_FOR_LABELS = re.compile(r"nll_loss\w*_index\b")  # chosen by the dtype of the target, and not of the scores
 _STILL_TEXT = (
     "the culprit is probably labels or features that are still text",
     'parse them as numbers, as with `.astype("float32")` or `tf.strings.to_number(x)`, or map them to integer ids',
@@ -30,6 +31,8 @@ def infer(error: LoggedError) -> Finding | None:
         return None
     if reading.fault == "mismatch" and _blames_the_wrong_side(reading, error.text):
         reading = _swapped(reading)
+    if reading.fault == "unsupported-dtype" and _KERNEL_FOR_LABELS.search(error.text):
+        reading = replace(reading, wanted="int64")
     message = redacted(error.text, " ".join(frame.source for frame in error.frames))
     reading = _without_data(reading, message)
     account = _account(reading, error.framework)
@@ -215,7 +218,10 @@ def _dtype_cause(reading: Reading, framework: str | None) -> tuple[str, str]:
 def _unsupported(reading: Reading, framework: str | None) -> Account:
     got, accepted = reading.got or "", _accepted(reading)
     headline = f"the operation does not support {got or 'this dtype'}" + (f"; it takes {accepted}" if accepted else "")
-    if got in HALF or got.startswith("float8"):
+    if reading.wanted == "int64" and not reading.allowed and got != "string":
+        culprit = "the culprit is probably labels or indices that were stored or cast in another dtype"
+        advice = f"convert them where they are created, with {cast_to('int64', framework)}"
+    elif got in HALF or got.startswith("float8"):
         culprit = "some operations and devices, and NumPy for bfloat16, lack reduced precision"
         advice = f"convert it for this operation with {cast_to('float32', framework)}"
     elif got == "bool":
