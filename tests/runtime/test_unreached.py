@@ -4,6 +4,7 @@ import json
 from textwrap import dedent
 
 import pytest
+from support.notebooks import document
 
 CUT = "for batch in torch.utils.data.DataLoader(torch.ones(9, 2)): pass\n"
 NEVER = "def never():\n    return torch.ones(1)  # missed\n"
@@ -120,6 +121,13 @@ def test_a_notebook_is_told_by_cell(miscast, tmp_path):
     (tmp_path / "a.ipynb").write_text(json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": cells}))
     (place,) = miscast("run", "--max-batches", "2", "a.ipynb").report["unreached"]
     assert (place["cell"], place["line"], place["function"]) == (2, 2, "never")
+
+
+def test_a_place_does_not_run_on_into_the_next_cell(miscast, tmp_path):
+    loop = "import torch\noptimizer = torch.optim.SGD([torch.ones(1)], 0.1)\nwhile True: optimizer.step()"
+    (tmp_path / "a.ipynb").write_text(json.dumps(document(loop, "torch.ones(1)", "torch.ones(2)")))
+    places = miscast("run", "--max-steps", "1", "a.ipynb").report["unreached"]
+    assert [(place["cell"], place["line"], place["end_line"]) for place in places] == [(2, 1, 1), (3, 1, 1)]
 
 
 @pytest.mark.parametrize(

@@ -244,3 +244,15 @@ def test_a_timeout_before_any_framework_checked_nothing(bare_miscast, write):
 def test_a_pass_that_was_cut_is_mentioned():
     report = conclude([Entry(Cut("--max-batches"), 0, 0)], 0, Settings(max_batches=2))
     assert report.ending == ("--max-batches cut at least one pass over the data to 2 batches.",)
+
+
+@pytest.mark.parametrize(
+    ("handler", "is_judged"),
+    [("Exception: sys.exit(1)", False), ("Exception as error: sys.exit(f'failed: {error}')", True)],
+)
+def test_a_mismatch_that_the_program_exits_at_is_named(miscast, write, handler, is_judged):
+    main = "def main(): torch.nn.Linear(2, 2).cuda()(torch.ones(2))"
+    write("a.py", f"import sys, torch\n{main}\ntry: main()\nexcept {handler}")
+    outcome = miscast("run", "--virtual", "cuda", "a.py")
+    assert len(outcome.findings) == is_judged
+    assert ("after catching a `device-mismatch` error" in outcome.stderr) != is_judged

@@ -4,6 +4,7 @@ import opcode
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from io import BytesIO
 
 from miscast.model.evidence import Evidence
 from miscast.model.operands import Role
@@ -44,6 +45,16 @@ def passed_on_by(stop: SystemExit) -> BaseException | None:
     )
     # Command-line frameworks and `torch.multiprocessing.spawn` catch an error and exit. The user did not.
     return error if is_quoted or not tracebacks.is_users(error.__traceback__) else None
+
+
+def rule_by_wording(error: BaseException) -> str | None:
+    """No evidence is gathered for an error that its handler drops, so only the words are left."""
+    from miscast.messages.logs import read_log
+    from miscast.rules.inferred import infer
+
+    text = f"{type(error).__name__}: {tracebacks.text_of(error)}"
+    findings = map(infer, read_log(BytesIO(text.encode(errors="replace"))).mismatches)
+    return next((finding.rule for finding in findings if finding), None)
 
 
 def failure_of(error: BaseException) -> Failure:

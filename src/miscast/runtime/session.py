@@ -172,6 +172,8 @@ class Session:
                 return
             elif handled and (pending := self._pending.get(tracebacks.text_of(handled))):
                 self._tell_run(GaveUp(pending.finding.rule))
+            elif handled and self._adapters and (rule := blame.rule_by_wording(handled)):
+                self._tell_run(GaveUp(rule))
 
     def unchecked(self, message: str) -> None:
         with self._guarded():

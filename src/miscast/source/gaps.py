@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from miscast.model.places import Span
+from miscast.source.cells import cell_of
 from miscast.source.files import Code, SourceFile
 from miscast.source.tensor_code import TensorCode
 
@@ -21,9 +22,11 @@ def gaps(file: SourceFile, ran: set[int], tensor_code: TensorCode) -> Iterator[S
         for was_reached, statements in groupby(block, has_run):
             if was_reached:
                 yield from (span for each in statements for inner in _blocks_of(each) for span in in_block(inner))
-            elif missed := [each for each in statements if tensor_code.is_in(each, file)]:
-                first, last = Code(file, missed[0]).span, Code(file, missed[-1]).span
-                yield replace(first, end_line=last.end_line, end_column=last.end_column)
+                continue
+            missed = (Code(file, each).span for each in statements if tensor_code.is_in(each, file))
+            for _, in_one_cell in groupby(missed, cell_of):
+                spans = list(in_one_cell)
+                yield replace(spans[0], end_line=spans[-1].end_line, end_column=spans[-1].end_column)
 
     # An imported module's own demonstration is no part of this program.
     unused = (each for each in file.tree.body if _is_entry_point(each) and has_run(each))
