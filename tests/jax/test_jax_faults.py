@@ -4,6 +4,8 @@ from support.commands import python
 from support.jax_programs import FIXABLE, UNFIXABLE, line_of, program
 
 GROUPS = ("OPERANDS", "INDICES", "CONTROL_FLOW", "GRADIENTS", "DEVICES")
+# Where only a comparison shows the edit at the origin to be right, `run` offers a later one.
+SHOWN_UNPROVEN = {"operand that a branch passes on": "print(jax.jit(clipped)(change.astype(jnp.float32), 1.0).sum())"}
 
 
 def only_error(outcome, fault):
@@ -23,7 +25,7 @@ def test_a_fault_is_traced_and_its_patch_is_shown(miscast, write, name):
     write("p.py", FIXABLE[name].text)
     outcome = miscast("run", "p.py")
     only_error(outcome, FIXABLE[name])
-    assert added_lines(outcome.stderr, " + ") == [FIXABLE[name].patched]
+    assert added_lines(outcome.stderr, " + ") == [SHOWN_UNPROVEN.get(name, FIXABLE[name].patched)]
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -101,3 +103,10 @@ def test_a_keras_layer_starts_its_loop_in_its_own_precision(write, tmp_path):
     assert "error[dtype-mismatch]: `self.mix(state + x)` is float16, but `start` is float32" in outcome.stderr
     assert added_lines(outcome.stderr, " + ") == ["start = ops.zeros((1, 2), dtype=series.dtype)"]
     assert "--> p.py:13" in outcome.stderr and "x1b" not in outcome.stderr
+
+
+def test_an_edit_that_changes_another_result_gives_way_to_one_at_the_use(miscast, write):
+    write("p.py", program("counts = jnp.array([7, 9])\nlax.add(counts, jnp.ones(2))\ncounts.tolist()\n"))
+    outcome = miscast("fix", "p.py")
+    assert added_lines(outcome.stdout, "+")[1:] == ["lax.add(counts.astype(jnp.float32), jnp.ones(2))"]
+    assert "int32 becomes float32" in outcome.stderr and "same 1 value as the reference" in outcome.stderr

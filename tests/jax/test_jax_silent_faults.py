@@ -46,7 +46,7 @@ def test_narrowing_is_seen_on_every_way_in_and_one_line_cures_it(miscast, write)
         jax.random.key(2**40), jnp.asarray(np.arange(3))
         """
     write("p.py", program(body))
-    outcome = miscast("fix", "--write", "p.py")
+    outcome = miscast("fix", "--write", "--unsafe", "p.py")
     first = len(HEADER.splitlines()) + 2
     assert [each["location"]["line"] for each in outcome.findings] == list(range(first, first + 4))
     assert outcome.findings[0]["message"] == "`ids` is narrowed from int64 to int32, so 8589934593 becomes 1"
@@ -72,7 +72,7 @@ def test_fractions_set_into_integers_are_traced_to_the_array(miscast, write):
         print(halve(jnp.arange(2)))
         """
     write("p.py", program(body))
-    outcome = miscast("fix", "p.py")
+    outcome = miscast("fix", "--unsafe", "p.py")
     assert [each["message"] for each in outcome.findings] == [
         "`shares` is int32, so 0.25 is stored as 0",
         "`halves` is int32, so 0.5 is stored as 0",

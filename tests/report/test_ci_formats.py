@@ -36,7 +36,7 @@ def report(write):
         origin=replace(span, end_line=2),
         labels=(Label(span, "here", primary=True),),
         notes=(Note("a note", span),),
-        fixes=(Fix("change it", (Edit(span, "7"),), safe=False),),
+        fixes=(Fix("change it", (Edit(span, "7"),)),),
         stack=(span,),
     )
     lines = Finding("float64-on-gpu", "dtype", "note", "over two lines", finding.origin)

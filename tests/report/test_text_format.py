@@ -4,7 +4,7 @@ from textwrap import dedent
 
 import pytest
 
-from miscast.model.findings import Finding, Fix, Label, Note, Report
+from miscast.model.findings import Finding, Fix, Grade, Label, Note, Report
 from miscast.model.places import Edit, Span
 from miscast.report import json_format, styled, text_format
 from miscast.source.edits import span_between
@@ -49,7 +49,7 @@ def report(write):
             Note("it reached here through this call", find(path, "encode(tags)")),
             Note("`indices` was made on the CPU", made),
         ),
-        fixes=(Fix("guess", (), safe=False), Fix("make it on the model's device", (Edit(end, ", device=device"),))),
+        fixes=(Fix("guess", ()), Fix("make it on the model's device", (Edit(end, ", device=device"),), Grade.KEEPS)),
         stack=(call, find(path, "forward(model, encode(tags))")),
         framework_message="Expected all tensors\nto be on the same device",
         ranks=(0, 1),

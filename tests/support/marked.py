@@ -31,6 +31,9 @@ class Marked:
         finding = outcome.of("error", "warning")[0]
         assert [finding["location"]["line"]] == self.lines_marked("fails"), outcome.stderr
         assert ([finding["origin"]["line"]] if finding["origin"] else []) == self.lines_marked("origin"), outcome.stderr
+        if finding["severity"] == "warning" and self.added:  # the edit changes what a working program computes
+            assert outcome.stdout == ""
+            outcome = miscast("fix", "--unsafe", "program.py")
         added = re.findall(r"^\+(?!\+\+) *(.*?)(?:  # .*)?$", outcome.stdout, re.MULTILINE)
         assert tuple(added) == self.added, outcome.stderr
 

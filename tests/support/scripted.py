@@ -10,7 +10,7 @@ import os
 from ast import literal_eval
 
 from miscast import rules
-from miscast.model.findings import Finding, Fix, Label
+from miscast.model.findings import Finding, Fix, Grade, Label
 from miscast.model.places import Edit
 from miscast.model.verdicts import Repair, Verdict
 from miscast.runtime import process
@@ -64,4 +64,8 @@ def _candidates(value):
 def _fix(file, old, new, safe=True):
     text = "".join(linecache.getlines(file))
     start = text.index(old)
-    return Fix(f"write {new}", (Edit(span_between(text, file, start, start + len(old)), new),), safe)
+    return Fix(
+        f"write {new}",
+        (Edit(span_between(text, file, start, start + len(old)), new),),
+        Grade.KEEPS if safe else Grade.UNSAFE,
+    )

@@ -35,15 +35,18 @@ def fix(options: Options, outputs: Outputs, launch: Launch | None = None) -> int
         notebook.publish(options.program.target)
     trials = Trials(options.program, options.settings, launch, options.keep_outputs)
     progress = outputs.say if options.format == "text" or options.output else lambda message: None
+    search = Search(trials.run, progress, unsafe=options.unsafe)
     previous = {
         number: signal.signal(number, _interrupt)
         for number in FORWARDED_SIGNALS
         if signal.getsignal(number) != signal.SIG_IGN
     }
     try:
-        progress(f"the program will run once to find faults, then usually twice to prove a patch ({MAX_RUNS} at most)")
-        result = Search(trials.run, progress, unsafe=options.unsafe).run()
-        for notice in dict.fromkeys(trials.notices):
+        progress(
+            f"the program will run once to find faults, then usually three times to prove a patch ({MAX_RUNS} at most)"
+        )
+        result = search.run()
+        for notice in filter(None, dict.fromkeys([*trials.notices, result.report.compared])):
             progress(notice)
         return _conclude(result, trials, options, outputs)
     except UsageError:
@@ -51,8 +54,7 @@ def fix(options: Options, outputs: Outputs, launch: Launch | None = None) -> int
             outputs.publish(trials.with_files(trials.first_report), "No patch.")
         raise
     except _Interrupted as interruption:
-        report = replace(trials.first_report or Report(), outcome="interrupted", ending=())
-        outputs.publish(trials.with_files(report), "Interrupted.")
+        _conclude_early(search.so_far(), trials, outputs)
         return die_by(interruption.args[0])
     finally:
         for number, handler in previous.items():
@@ -90,6 +92,16 @@ def _conclude(result: Result, trials: Trials, options: Options, outputs: Outputs
     if not left.is_clean or (options.strict and statuses.fails_strictly(left.report)) or refusal:
         return statuses.FAULTS
     return 0 if written and printed else statuses.USAGE
+
+
+def _conclude_early(result: Result | None, trials: Trials, outputs: Outputs) -> None:
+    """What is proven by then is printed, and never written."""
+    report, closing = trials.first_report or Report(), "Interrupted."
+    if result is not None:
+        _print_diff(writing.diff(result.patch, outputs.start), outputs)
+        report = result.report
+        closing += " The patch holds what was proven by then, before any check on the CPU; nothing was written."
+    outputs.publish(trials.with_files(replace(report, outcome="interrupted", ending=())), closing)
 
 
 def _print_diff(diff: bytes, outputs: Outputs) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from miscast.cli import hints, statuses
 from miscast.cli.options import Options
 from miscast.cli.outputs import Outputs
-from miscast.model.findings import Finding, Report
+from miscast.model.findings import Finding, Grade, Report
 from miscast.report.text_format import counted, render, summary
 from miscast.runtime import launcher
 from miscast.runtime.events import cause_of
@@ -73,7 +73,7 @@ def _publish(options: Options, outputs: Outputs, report: Report, status: int, sh
 
 def _closing(report: Report, options: Options) -> str:
     faults = [finding for finding in report.findings if finding.severity != "note"]
-    fixable = [finding for finding in faults if finding.best_fix and finding.best_fix.safe]
+    fixable = [finding for finding in faults if any(fix.grade is not Grade.UNSAFE for fix in finding.fixes)]
     if not fixable:
         return ""
     if len(fixable) < len(faults):

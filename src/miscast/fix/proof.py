@@ -10,6 +10,7 @@ from miscast.model.places import Span
 from miscast.source.edits import touch
 
 _GPU = re.compile(r"\b(cuda|gpus?|mps|nccl|nvidia)\b", re.IGNORECASE)
+_OF_THE_SURROUNDINGS = re.compile(r"(FileNotFound|Permission|OS|Import|ModuleNotFound|EOF|URL|HTTP|Connection\w*)Error")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def faults_of(trial: Trial) -> list[Finding]:
 
 def identity(fault: Finding) -> tuple[object, ...]:
     """What stays the same while the text around a fault is edited."""
-    return (fault.rule, fault.severity, _start(fault.location), _start(fault.origin), fault.got, fault.wanted)
+    return (fault.rule, fault.severity, fault.location, _start(fault.origin), fault.got, fault.wanted)
 
 
 def same_cause(first: Finding, second: Finding) -> bool:
@@ -60,7 +61,14 @@ def objections(before: Trial, after: Trial, steps: Sequence[Step]) -> list[Objec
                 found.append(Objection(f"it led to another fault: {fault.message}", suspects, fault))
     if setback := _setback(before, after, steps):
         found.append(setback)
-    return found
+    return found or _untried(after, steps)
+
+
+def _untried(after: Trial, steps: Sequence[Step]) -> list[Objection]:
+    """If another fault stopped the run on the way to an edit, a fix for that one may yet let it run."""
+    stopping = after.patch.original_finding(after.unrepaired[-1]) if after.unrepaired else None
+    idle = (step for step in steps if any(touch(span, edit.span) for span in after.idle for edit in step.fix.edits))
+    return [Objection("the edited code never ran", (step,), stopping) for step in idle]
 
 
 def demands_gpu(trial: Trial, steps: Sequence[Step]) -> bool:
@@ -98,11 +106,18 @@ def _setback(before: Trial, after: Trial, steps: Sequence[Step]) -> Objection | 
         return _hang(after)
     stack = _stop(after)
     suspects = _suspects(steps, stack[:1], stack[0] if stack else None)
-    if before.status != 0 and not suspects and _went_further(before, after):
+    if before.status != 0 and not suspects and _went_further(before, after) and not _may_be_moved_crash(after):
         return None
     summary = after.crash.summary.strip().partition("\n")[0] if after.crash else f"exit status {after.status}"
     fault = after.patch.original_finding(after.unrepaired[-1]) if after.unrepaired else None
     return Objection(f"the program then failed with {summary.removesuffix(':')}", suspects, fault)
+
+
+def _may_be_moved_crash(trial: Trial) -> bool:
+    """Whether the run ended in an error that no finding explains, and that an edit upstream could have caused."""
+    if trial.crash is None or trial.unrepaired:
+        return False
+    return not _OF_THE_SURROUNDINGS.match(trial.crash.summary)
 
 
 def _hang(trial: Trial) -> Objection:

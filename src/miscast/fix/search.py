@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from time import time_ns
 
-from miscast.fix import proof
+from miscast.fix import proof, references
 from miscast.fix.patch import Patch, collide
 from miscast.fix.proof import Objection, Step, identity, same_cause
+from miscast.fix.references import Weighing
 from miscast.fix.trials import Trial
-from miscast.model.findings import Finding, Fix, Note, Report
+from miscast.model.findings import Finding, Fix, Grade, Note, Report
+from miscast.model.places import Edit
 from miscast.source.edits import EditError
 
-MAX_RUNS = 16
+MAX_RUNS = 24
 MAX_FOLLOW_UPS = 3
-_RUNS_ON_CPU = 2
+_RUNS_ON_CPU = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Result:
 class _Progress:
     trials: tuple[Trial, ...]  # from the unpatched program to the best so far
     steps: tuple[Step, ...] = ()
+    weighings: tuple[Weighing, ...] = ()
+    # The patch up to the last edit that is meant to change results, and how many steps that is. The rest must not.
+    baseline: tuple[Patch, int] = (Patch(), 0)
 
     @property
     def last(self) -> Trial:
@@ -46,8 +52,11 @@ class Search:
     def __init__(self, run: Callable[[Patch, bool], Trial], say: Callable[[str], None], *, unsafe: bool) -> None:
         self._run, self._say, self._unsafe = run, say, unsafe
         self._began = time_ns()
-        self._trials: dict[tuple[Patch, bool], Trial] = {}
+        self._trials: dict[tuple[Patch, bool, bool], Trial] = {}
         self._rejected: dict[tuple[object, ...], str] = {}
+        self._spoiling: dict[tuple[Edit, ...], str] = {}  # edits that change results, whichever fault they are for
+        self._best: _Progress | None = None
+        self._is_same_on_cpu = False
         self._reached_cap = False
 
     def run(self) -> Result:
@@ -61,20 +70,31 @@ class Search:
                 self._reject(objection.suspects or best.steps[-1:], objection.reason)
         except _OutOfRuns:
             best = start
-        return Result(start.last, best.last, self._report(best), self._reached_cap)
+        return self._result(best)
+
+    def so_far(self) -> Result | None:
+        """What was proven when the search was interrupted. The check on the CPU comes last, and so is missing."""
+        self._is_same_on_cpu = False
+        return self._result(self._best) if self._best and self._best.steps else None
+
+    def _result(self, best: _Progress) -> Result:
+        compared = references.in_words(best.weighings, self._is_same_on_cpu)
+        report = replace(self._report(best), compared=compared or None)
+        return Result(best.trials[0], best.last, report, self._reached_cap)
 
     def _climb(self, best: _Progress) -> _Progress:
         """Add proven steps until there are none left to try."""
         if best.last.timeout:  # the patched program would run out of time too
             return best
-        limit = None
+        self._best, limit = best, None
         while batch := self._choose(best, best.last.faults)[:limit]:
             try:
                 outcome = self._attempt(best, batch)
             except _OutOfRuns:
                 break
             if isinstance(outcome, _Progress):
-                best, limit = outcome, None
+                self._best = best = outcome
+                limit = None
                 continue
             # A step that alone is suspected is at fault. Otherwise a smaller batch has to tell.
             blamed = [objection for objection in outcome if len(objection.suspects or batch) == 1]
@@ -95,10 +115,12 @@ class Search:
             if any(patch == trial.patch for trial in attempt.trials):
                 return first or [Objection("it undid an earlier edit")]
             purpose = f"proving {len(steps)} {'further ' if first else ''}{'fix' if len(steps) == 1 else 'fixes'}"
-            attempt = _Progress((*attempt.trials, self._trial(patch, purpose)), (*attempt.steps, *steps))
+            trials = (*attempt.trials, self._trial(patch, purpose))
+            attempt = replace(attempt, trials=trials, steps=(*attempt.steps, *steps))
             doubts = proof.objections(best.last, attempt.last, attempt.steps[len(best.steps) :])
             if not doubts:
-                return attempt
+                weighed = self._weigh(best, attempt)
+                return weighed if isinstance(weighed, _Progress) or not first else first
             first = first or doubts
             if not all(doubt.fault for doubt in doubts):
                 break
@@ -109,20 +131,40 @@ class Search:
                 break
         return first or []
 
+    def _weigh(self, best: _Progress, attempt: _Progress) -> _Progress | list[Objection]:
+        """The patched program runs. Now it has to compute what the reference does."""
+        steps = attempt.steps[len(best.steps) :]
+        weighing = references.weigh(best.last, attempt.last, steps, partial(self._repeat, best.last.patch))
+        if weighing.objections:
+            lone = (each for each in weighing.objections if len(each.suspects or steps) == 1)
+            self._spoiling |= {(each.suspects or steps)[0].fix.edits: each.reason for each in lone}
+            return list(weighing.objections)
+        if any(step.fix.grade.changes_results for step in steps):
+            attempt = replace(attempt, baseline=(attempt.last.patch, len(attempt.steps)))
+        return replace(attempt, weighings=(*attempt.weighings, weighing))
+
     def _choose(self, progress: _Progress, faults: Sequence[Finding]) -> list[Step]:
         """The best untried candidate for each fault, leaving for a later round those that get in another's way."""
+        trial = progress.last
+        steps = [step for fault in faults if (step := self._candidate(trial, fault))]
+        # What stops the run is fixed first, so that the other edits get a reference that goes on to the end.
+        if any(step.fault.severity == "error" and not step.fault.repaired for step in steps):
+            steps = [step for step in steps if not _needs_whole_reference(step)]
         batch: list[Step] = []
-        for fault in faults:
-            step = self._candidate(progress.last, fault)
-            if step and not any(_must_wait(step, other, progress.steps) for other in batch):
+        for step in steps:
+            if not any(_must_wait(step, other, progress.steps) for other in batch):
                 batch.append(step)
         return batch
 
     def _candidate(self, trial: Trial, fault: Finding) -> Step | None:
         original = trial.patch.original_finding(fault)
-        for current, fix in sorted(zip(fault.fixes, original.fixes, strict=True), key=lambda pair: not pair[0].safe):
-            step = Step(original, fix, current)
-            if (fix.safe or self._unsafe) and current.edits and _key(original, fix) not in self._rejected:
+        graded = [
+            Step(original, fix.at_most(_ceiling(trial, fault, current)), current)
+            for current, fix in zip(fault.fixes, original.fixes, strict=True)
+        ]
+        for step in sorted(graded, key=lambda step: step.fix.grade is Grade.UNSAFE):
+            is_allowed = self._unsafe or step.fix.grade is not Grade.UNSAFE
+            if is_allowed and step.current.edits and not self._why_dropped(original, step.fix):
                 try:
                     self._apply(trial.patch, [step])
                 except EditError as error:
@@ -140,23 +182,41 @@ class Search:
                 self._rejected[_key(step.fault, step.fix)] = reason
                 self._say(f'dropped "{step.fix.summary}": {reason}')
 
+    def _why_dropped(self, fault: Finding, fix: Fix) -> str | None:
+        return self._rejected.get(_key(fault, fix)) or self._spoiling.get(fix.edits)
+
     def _check_on_cpu(self, best: _Progress) -> Objection | None:
+        self._is_same_on_cpu = False
         if not best.steps or best.last.report.device in (None, "cpu"):
             return None
         after = self._trial(best.last.patch, "checking that the patched program still runs on the CPU", on_cpu=True)
-        if after.is_clean or proof.demands_gpu(after, best.steps):
+        if proof.demands_gpu(after, best.steps):
             return None
-        before = self._trial(Patch(), "checking whether the unpatched program runs on the CPU", on_cpu=True)
-        return proof.cpu_objection(before, after, best.steps, best.last)
+        purpose, (baseline, settled) = "running the unpatched program on the CPU, to compare", best.baseline
+        if not after.is_clean:
+            before = self._trial(Patch(), purpose, on_cpu=True)
+            if objection := proof.cpu_objection(before, after, best.steps, best.last):
+                return objection
+        if not (steps := best.steps[settled:]):
+            return None
+        before = self._trial(baseline, purpose, on_cpu=True)
+        weighing = references.weigh(before, after, steps, partial(self._repeat, baseline, on_cpu=True))
+        self._is_same_on_cpu = bool(weighing.extent)
+        # Without a result to compare here, the comparison on the GPU stands.
+        objections = () if weighing.excuse else weighing.objections
+        return next((replace(each, reason=f"on the CPU {each.reason}") for each in objections), None)
 
-    def _trial(self, patch: Patch, purpose: str, *, on_cpu: bool = False) -> Trial:
-        if (patch, on_cpu) not in self._trials:
+    def _repeat(self, patch: Patch, *, on_cpu: bool = False) -> Trial:
+        return self._trial(patch, "checking that the reference repeats its results", on_cpu=on_cpu, again=True)
+
+    def _trial(self, patch: Patch, purpose: str, *, on_cpu: bool = False, again: bool = False) -> Trial:
+        if (key := (patch, on_cpu, again)) not in self._trials:
             if len(self._trials) >= MAX_RUNS - (0 if on_cpu else _RUNS_ON_CPU):
                 self._reached_cap = True
                 raise _OutOfRuns
             self._say(f"run {len(self._trials) + 1}: {purpose}")
-            self._trials[patch, on_cpu] = self._run(patch, on_cpu)
-        return self._trials[patch, on_cpu]
+            self._trials[key] = self._run(patch, on_cpu)
+        return self._trials[key]
 
     def _report(self, best: _Progress) -> Report:
         last, back = best.last.report, best.last.patch.original_span
@@ -176,12 +236,13 @@ class Search:
         return replace(
             last,
             findings=tuple(replace(finding, repaired=False) for finding in findings.values()),
+            unreached=tuple(map(back, last.unreached)),
             unchecked=tuple(replace(item, location=item.location and back(item.location)) for item in last.unchecked),
             internal_errors=tuple(faults.values()),
         )
 
     def _with_rejections(self, finding: Finding) -> Finding:
-        reasons = {fix: self._rejected.get(_key(finding, fix)) for fix in finding.fixes}
+        reasons = {fix: self._why_dropped(finding, fix) for fix in finding.fixes}
         notes = [Note(f'"{fix.summary}" was dropped: {reason}') for fix, reason in reasons.items() if reason]
         untried = tuple(fix for fix, reason in reasons.items() if not reason)
         return replace(finding, fixes=untried, notes=(*finding.notes, *notes))
@@ -197,7 +258,33 @@ def _key(fault: Finding, fix: Fix) -> tuple[object, ...]:
     return identity(fault), fix.edits
 
 
+def _ceiling(trial: Trial, fault: Finding, fix: Fix) -> Grade:
+    """The highest grade that this run supports. The rule that gave the grade saw only one call."""
+    is_partial = bool(trial.report.unreached) or trial.report.outcome == "stopped" or not references.is_whole(trial)
+    has_alternative = any(other.grade > Grade.IF_SAME for other in fault.fixes)
+    if fix.grade is Grade.IF_SAME and is_partial and (has_alternative or not fault.repaired):
+        return Grade.UNSAFE  # what the edit does to the rest of the program would go unseen
+    for later in trial.unrepaired:  # a later batch, say, which the same conversion would spoil
+        is_same = (later.rule, later.location, later.got, later.wanted) == (
+            fault.rule,
+            fault.location,
+            fault.got,
+            fault.wanted,
+        )
+        offered = {each.edits for each in later.fixes if each.grade is not Grade.UNSAFE}
+        if (is_same or same_cause(later, fault)) and fault.repaired and fix.edits not in offered:
+            return Grade.UNSAFE
+    return Grade.EXACT
+
+
+def _needs_whole_reference(step: Step) -> bool:
+    """Even a cast at the point of use may truncate a batch that the run has not got to."""
+    return step.fault.repaired and not (step.fault.kind == "device" and step.fix.grade is Grade.EXACT)
+
+
 def _must_wait(step: Step, other: Step, earlier: Sequence[Step]) -> bool:
+    if step.fix.grade.changes_results != other.fix.grade.changes_results:
+        return True  # the one would hide what the other does to the results
     if collide(step.current.edits, other.current.edits):
         return True
     if step.fault.may_follow and step.fault.kind == other.fault.kind and not other.fault.may_follow:

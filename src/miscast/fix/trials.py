@@ -5,13 +5,20 @@ import os
 import signal
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from miscast.fix import execution
 from miscast.fix.patch import Patch
+from miscast.fix.patience import Patience
+from miscast.fix.printed import numbers_in
+from miscast.fix.results import Results, results_of
 from miscast.fix.stdin import Replay
+from miscast.frameworks.recording import read_records
 from miscast.model.findings import Finding, Note, Report
+from miscast.model.places import Span
 from miscast.model.settings import Settings
+from miscast.report.text_format import counted
 from miscast.runtime.events import Crash, Notice
 from miscast.runtime.journal import GAP
 from miscast.runtime.plan import Plan, no_room
@@ -37,6 +44,8 @@ class Trial:
     printed_lines: int = 0
     output: str = ""  # the end of stdout, then the end of stderr
     timeout: float | None = None  # the seconds after which it was stopped, if it was
+    results: Results = field(default_factory=Results)
+    idle: tuple[Span, ...] = ()  # the edits that never ran, by their places in the original files
 
     @property
     def faults(self) -> list[Finding]:
@@ -64,15 +73,17 @@ class Trials:
         self.first_report: Report | None = None
         self.notices: list[str] = []
         self._program = program
-        self._settings = replace(settings, keep_going=True)
+        self._settings = replace(settings, keep_going=True, recorded_calls=frozenset())
         self._launch, self._keep_in = launch, keep_in
-        self._stdin = Replay()
+        self._stdin, self._patience = Replay(), Patience()
         self._endings: list[Ending] = []
         self._slowest: float | None = None
 
     def run(self, patch: Patch, on_cpu: bool = False) -> Trial:
         settings = replace(self._settings, virtual="off", gpus=1) if on_cpu else self._settings
+        settings = self._patience.limited(settings, on_cpu)
         environment = {"PYTHONUNBUFFERED": "1", **({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {})}
+        environment["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")  # the same order of a set in every run
         keep_in = self._keep_in and os.path.join(self._keep_in, f"run-{len(self._endings) + 1}")
         supervisor = Supervisor(Plan("", self._program, settings, os.getcwd(), patch.overlay), keep_in)
         ending, limit, began = supervisor.ending, self._limit(on_cpu), time.monotonic()
@@ -81,6 +92,7 @@ class Trials:
             with supervisor.prepared() as folder:
                 self._supervise(supervisor, folder, limit, environment)
                 lines, output = _read_output(folder, os.environ.get("PYTHONIOENCODING", "").partition(":")[0])
+                results = self._read_results(folder, patch)
         finally:
             self.first_report = self.first_report or ending.report
         if GAP in ending.report.unchecked:  # a fault that went unrecorded would look fixed
@@ -90,19 +102,39 @@ class Trials:
         self.notices += filter(None, [ending.changes.complaint])
         crash = next((event for event in events if isinstance(event, Crash)), None)
         report = _without_edits_to(ending.changes.written, ending.report)
+        self._patience.learn(on_cpu, results.held_at, report.outcome == "finished")
+        report = replace(self._with_hold(report, on_cpu), unreached=execution.never_reached(patch, events, report))
+        trial = Trial(patch, report, ending.status, crash, lines, output, None, results)
+        trial = replace(trial, idle=execution.idle_edits(patch, events, report))
         if ending.timed_out:
-            return Trial(patch, report, -signal.SIGTERM, crash, lines, output, limit)
+            return replace(trial, status=-signal.SIGTERM, timeout=limit)
         if report.outcome == "stopped":  # by a limit of ours, which is no failure
-            return Trial(patch, report, 0, None, lines, output)
+            return replace(trial, status=0, crash=None)
         if ending.status == 0:
             self._slowest = max(self._slowest or 0, time.monotonic() - began)
-        return Trial(patch, report, ending.status, crash, lines, output)
+        return trial
 
     def with_files(self, report: Report) -> Report:
         """The report, with what became of the files that any of the trials wrote."""
         discarded = tuple(sorted({name for ending in self._endings for name in ending.report.discarded_files}))
         kept_in = self._keep_in if any(ending.report.kept_in for ending in self._endings) else None
         return replace(report, discarded_files=discarded, kept_in=kept_in)
+
+    def _read_results(self, folder: str, patch: Patch) -> Results:
+        with open(f"{folder}/stdout", "rb") as stdout:
+            results = results_of(read_records(folder), numbers_in(stdout), patch)
+        calls = results.calls.union(self._settings.recorded_calls or ())
+        self._settings = replace(self._settings, recorded_calls=calls)
+        return results
+
+    def _with_hold(self, report: Report, on_cpu: bool) -> Report:
+        """The user set no limit on steps, so the report must not speak as if they had."""
+        if (steps := self._patience.steps(on_cpu)) is None:
+            return report
+        held = (
+            f"The job is long, so each run was stopped after {counted(steps, 'step')}; --max-steps sets another limit."
+        )
+        return replace(report, ending=(held, *(each for each in report.ending if not each.startswith("--max-steps"))))
 
     def _limit(self, on_cpu: bool) -> float | None:
         if self._settings.timeout:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import TYPE_CHECKING, Literal
 
 from miscast.model.places import Edit, Span
@@ -27,14 +28,36 @@ class Note:
     span: Span | None = None
 
 
+class Grade(IntEnum):
+    """What shows that an edit gives the results that the program meant. Several edits together have the lowest."""
+
+    UNSAFE = 0  # nothing does
+    IF_SAME = 1  # only a comparison with the reference can, because the edit reaches more than the failed call
+    RESTORES = 2  # the source does, and the results rightly differ from the reference's
+    TRAINS = 3  # like RESTORES, but the results may differ only because more parameters are trained
+    KEEPS = 4  # the source does, and a comparison has to confirm it
+    EXACT = 5  # it does what the repair in memory does, so it stands where nothing can be compared
+
+    @property
+    def changes_results(self) -> bool:
+        return self in (Grade.UNSAFE, Grade.RESTORES, Grade.TRAINS)
+
+
 @dataclass(frozen=True)
 class Fix:
-    """One way to remove a fault. It is safe when the intent is unambiguous and no information is lost."""
+    """One way to remove a fault."""
 
     summary: str
     edits: tuple[Edit, ...]
-    safe: bool = True
+    grade: Grade = Grade.UNSAFE
     proven: bool = False
+
+    @property
+    def safe(self) -> bool:
+        return self.grade > Grade.IF_SAME or (self.grade is Grade.IF_SAME and self.proven)
+
+    def at_most(self, grade: Grade) -> "Fix":
+        return replace(self, grade=min(self.grade, grade))
 
 
 @dataclass(frozen=True)
@@ -62,7 +85,7 @@ class Finding:
 
     @property
     def best_fix(self) -> Fix | None:
-        """The first safe candidate, or else the first."""
+        """The first candidate that is safe as it stands, or else the first."""
         return min(self.fixes, key=lambda fix: not fix.safe, default=None)
 
 
@@ -106,6 +129,7 @@ class Report:
     outcome: Outcome = "finished"  # "stopped" means by a limit of ours
     ending: tuple[str, ...] = ()  # sentences on how the run ended, and on limits that cut nothing
     unreached: tuple[Span, ...] = ()  # the user's tensor code that a shortened run never ran
+    compared: str | None = None  # one line on what a patch's results were compared with, or why they could not be
     discarded_files: tuple[str, ...] = ()  # what a trial wrote or removed, none of which happened for real
     kept_in: str | None = None  # the folder that holds what a trial wrote, if it was kept
     files: tuple["StoredFile", ...] | None = None  # what `inspect` read

@@ -94,6 +94,7 @@ class Operand:
     container: Container = "tensor"
     requires_grad: bool = False
     is_view: bool = False
+    is_shared: bool = False  # another tensor has the same memory. Known only for a destination
     values: Values | None = None
     is_whole: bool = False  # known to hold whole numbers, though its values cannot be read
     history: tuple[Step, ...] = ()  # newest first

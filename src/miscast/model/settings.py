@@ -22,6 +22,17 @@ class Settings:
     ignore: frozenset[str] = frozenset()  # rules
     user_packages: tuple[str, ...] = ()  # installed packages that count as the user's code
     library_paths: tuple[str, ...] = ()  # real paths that do not
+    # Set by `fix`, whose runs record their results: each operation that an earlier run repaired, with its ordinal.
+    recorded_calls: frozenset[tuple[str, int]] | None = None
+    last_step_at: float | None = None  # set by `fix`: the time from which no further optimizer step begins
+
+    @property
+    def follows_lines(self) -> bool:
+        return bool(self.limits) or self.recorded_calls is not None
+
+    @property
+    def counts_steps(self) -> bool:
+        return bool(self.max_steps or self.last_step_at)
 
     @property
     def limits(self) -> tuple[Limit, ...]:
@@ -31,4 +42,4 @@ class Settings:
 
     def unlimited(self) -> "Settings":
         """For the user's own process, where nothing would throw away what a shortened run writes."""
-        return replace(self, max_batches=None, max_steps=None, timeout=None)
+        return replace(self, max_batches=None, max_steps=None, last_step_at=None, timeout=None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
-from miscast.model.findings import Finding, Label, Note, Report
+from miscast.model.findings import Finding, Grade, Label, Note, Report
 from miscast.model.places import Span
 from miscast.report.cells import by_cell
 from miscast.report.paths import shown_path, shown_place
@@ -109,6 +109,8 @@ def _help(finding: Finding, start: str, gutter: int) -> list[Line]:
     lines: list[Line] = []
     if fix:
         grade = "" if fix.safe else " (may change the meaning; `miscast fix` needs --unsafe)"
+        if fix.grade is Grade.IF_SAME:
+            grade = " (`miscast fix` checks that this keeps the results)"
         if fix.proven:
             grade = " (proven)" if fix.safe else " (runs, but may change the meaning)"
         lines.append([("help", "bold green"), (f": {fix.summary}", ""), (grade, "dim")])

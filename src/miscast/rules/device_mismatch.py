@@ -10,7 +10,7 @@ from miscast.model.origins import How
 from miscast.model.places import Span
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.dialects import dialect_of
-from miscast.rules.edits import models
+from miscast.rules.edits import models, registration
 from miscast.rules.edits.casts import together
 from miscast.rules.edits.moves import Move
 from miscast.rules.shared import origins, wording
@@ -138,29 +138,32 @@ def _data_left_behind(evidence: Evidence, culprits: list[Operand], anchor: Opera
         built = tuple(span for step in culprit.history[:2] for span in step.stack)
         if sooner := list(models.move_sooner(anchor, built)):
             fixes, advice = [*sooner, *fixes], "move the model before building or loading state that belongs to it"
-    if anchor is not None and culprit.device == "cpu" and not anchor.requires_grad and anchor.role is not Role.WEIGHT:
-        fixes += move(evidence, anchor, None, "cpu").fixes() if culprit.role is Role.DESTINATION or not fixes else []
+    if anchor is not None and culprit.device == "cpu" and anchor.role is not Role.WEIGHT:
+        is_needed = culprit.role is Role.DESTINATION or not (fixes or anchor.requires_grad)
+        fixes += move(evidence, anchor, None, "cpu").fixes() if is_needed else []
     return _Account(found[0].span if found[0] else None, notes, advice, fixes)
 
 
 def _unregistered(
     evidence: Evidence, culprit: Operand, gap: Gap, anchor: Operand | None, device: str
 ) -> _Account | None:
-    binding = models.assignment_of(gap, culprit)
-    if binding is None or (gap.of == "tensors" and not models.is_set_up_once(binding)):
+    binding = registration.assignment_of(gap, culprit)
+    if binding is None or (gap.of == "tensors" and not registration.is_set_up_once(binding)):
         return None
     attribute, where = f"`self.{gap.attribute}`", binding.target.statement.span
-    registered = list(models.register(gap, binding, culprit.requires_grad))
+    registered = list(registration.register(gap, binding, culprit.requires_grad))
     container = gap.holds.removeprefix("library ")
     if gap.of != "tensors":
         what = "layers" if gap.of == "modules" else "parameters"
         text = f"{attribute} is a plain {container}, so its {what} are not moved, trained or saved with the model"
-        return _Account(
-            where,
-            [Note(text, where)],
-            f"keep the {what} in a container from `torch.nn`, or in an `nn.Module`",
-            registered,
-        )
+        moved = list(Move(evidence, culprit, None, device, anchor).at_use())
+        if gap.of == "modules" and culprit.holder is not None:
+            moved = [
+                *(_model_moves(evidence, culprit.holder, anchor, device) if gap.owner_was_moved else ()),
+                *models.move_when_called(evidence, device, anchor),
+            ]
+        advice = f"keep the {what} in a container from `torch.nn`, or in an `nn.Module`"
+        return _Account(where, [Note(text, where)], advice, [*registered, *moved])
     origin = origins.device_origin(evidence, culprit)
     move = Move(evidence, culprit, origin, device, anchor)
     if gap.holds == "object" and origin is not None:
@@ -169,6 +172,8 @@ def _unregistered(
     text = f"{attribute} is {plain} of `{gap.owner}`, and moving a module moves only its parameters and buffers"
     fixes = [*registered, *move.at_use()] if gap.owner_was_moved else [*move.at_use(), *registered]
     advice = "keep the tensor in a buffer with `register_buffer`, and build what depends on it when it is needed"
+    if anchor is not None and culprit.role is Role.DESTINATION and culprit.device == "cpu":
+        fixes += Move(evidence, anchor, None, "cpu").at_use()
     return _Account(where, [Note(text, where)], advice, [*fixes, *move.fixes()])
 
 

@@ -43,6 +43,7 @@ def judge(evidence: Evidence) -> Verdict | None:
         notes=[Note("a module is converted in place, but a tensor is not")],
         advice="store the converted tensor where the old one was",
         fixes=assign_result(call),
+        keeps_results=before.dtype == after.dtype,
     )
     return Verdict(finding)
 

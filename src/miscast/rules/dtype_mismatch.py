@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand, Role
 from miscast.model.places import Edit
 from miscast.model.verdicts import Repair, Verdict
@@ -19,8 +19,10 @@ from miscast.rules.shared import hidden_bugs, origins, remedies, wording
 from miscast.rules.shared.drafts import draft
 from miscast.rules.shared.origins import Origin
 from miscast.rules.shared.wording import name_of
-from miscast.source import rewrites
+from miscast.source import definitions, rewrites
+from miscast.source.definitions import Binding
 from miscast.source.files import code_at
+from miscast.source.syntax import is_plain_reference
 
 RULE = "dtype-mismatch"
 
@@ -90,6 +92,9 @@ def judge(evidence: Evidence) -> Verdict | None:
         return Verdict(finding, refusal=f"a cast would not give {name} the values that it should have")
     if culprit.role is Role.DESTINATION and culprit.is_view:
         return Verdict(finding, refusal=f"{name} is a view of another tensor, and cannot change its dtype alone")
+    if culprit.role is Role.DESTINATION and (culprit.is_shared or culprit.requires_grad):
+        tie = "shares its memory with another tensor" if culprit.is_shared else "is part of a gradient's computation"
+        return Verdict(finding, refusal=f"{name} {tie}, and cannot change its dtype alone")
     return Verdict(finding, diagnosis.remedy)
 
 
@@ -119,7 +124,7 @@ def _fixes(diagnosis: Diagnosis) -> Iterator[Fix]:
     else:
         yield from _negation(diagnosis)
         yield from together([list(full_precision.on_entry(each.operand, each.dtype)) for each in casts])
-        yield from hidden_bugs.floor_division(casts[0], safe=True)
+        yield from hidden_bugs.floor_division(casts[0], Grade.KEEPS)
         yield from together([each.fixes() for each in casts])
         yield from _out_of_place(diagnosis)
 
@@ -133,7 +138,7 @@ def _negation(diagnosis: Diagnosis) -> Iterator[Fix]:
         operand = (
             use.text if isinstance(use.node, (ast.Name, ast.Attribute, ast.Call, ast.Subscript)) else f"({use.text})"
         )
-        yield Fix("invert a boolean mask with `~`", rewrites.replace_with(subtraction, f"~{operand}"))
+        yield Fix("invert a boolean mask with `~`", rewrites.replace_with(subtraction, f"~{operand}"), Grade.KEEPS)
 
 
 def _out_of_place(diagnosis: Diagnosis) -> Iterator[Fix]:
@@ -148,4 +153,8 @@ def _out_of_place(diagnosis: Diagnosis) -> Iterator[Fix]:
         needs_parentheses = isinstance(node.value, (ast.BinOp, ast.IfExp, ast.Compare)) and "(" not in after
         edits = (Edit(gap, f" = {target.text} {operator.strip()}{after or ' '}{'(' * needs_parentheses}"),)
         closing = rewrites.surround(value, "", ")")[1:] if needs_parentheses else ()
-        yield Fix("compute a new tensor, which may have another dtype", (*edits, *closing))
+        bound = definitions.binding_of(target.text, statement)
+        is_own = isinstance(bound, Binding) and not bound.path and not is_plain_reference(bound.value.node)
+        is_seen_elsewhere = not is_own or diagnosis.culprit.is_view or diagnosis.culprit.is_shared
+        grade = Grade.IF_SAME if is_seen_elsewhere else Grade.KEEPS  # no other name would see the new tensor
+        yield Fix("compute a new tensor, which may have another dtype", (*edits, *closing), grade)

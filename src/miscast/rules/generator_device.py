@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits import variables
 from miscast.rules.edits.loaders import loader_behind
@@ -51,6 +51,7 @@ def judge(evidence: Evidence) -> Verdict | None:
 
 
 def _fixes(evidence: Evidence, made: Code | None, without_one: Code | None, device: str) -> Iterator[Fix]:
+    """Whatever the edit, a generator on another device draws other numbers."""
     place = made or without_one
     if place is None:
         return
@@ -62,9 +63,10 @@ def _fixes(evidence: Evidence, made: Code | None, without_one: Code | None, devi
                 if given
                 else rewrites.set_keyword(made, "device", expression)
             )
-            yield Fix("make the generator on that device", edits)
+            yield Fix("make the generator on that device", edits, Grade.RESTORES)
         elif generator := spelled(place.file, "torch.Generator"):
             yield Fix(
                 "give it a generator on that device",
                 rewrites.set_keyword(place, "generator", f"{generator}({expression})"),
+                Grade.RESTORES,
             )

@@ -5,19 +5,22 @@ from collections.abc import Iterator
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
-from miscast.rules.edits import routes, variables
+from miscast.rules.edits import gradients, routes, variables
 from miscast.rules.shared import origins, wording
 from miscast.rules.shared.drafts import draft
 from miscast.source import rewrites
 from miscast.source.definitions import ELEMENT
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
-from miscast.source.syntax import arguments, callee_name, dotted_name, spelled
+from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, spelled
 
 RULE = "gpu-to-numpy"
+# NumPy's functions that PyTorch has under the same name, with the same meaning for one argument.
+_REDUCTIONS = ("sum", "mean", "prod", "max", "min")
+_ELEMENTWISE = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "abs", "sin", "cos", "tan", "tanh")
 
 
 def judge(evidence: Evidence) -> Verdict | None:
@@ -46,13 +49,33 @@ def judge(evidence: Evidence) -> Verdict | None:
 def _fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
     suffix = ".detach().cpu()" if culprit.requires_grad else ".cpu()"
     use, failed = routes.use_of(culprit), code_at(evidence.stack[0]) if evidence.stack else None
+    callers = [code for span in evidence.stack if (code := code_at(span))]
+    cuts_gradient = culprit.requires_grad and failed is not None and gradients.may_reach_a_loss(failed, callers)
+    grade = Grade.UNSAFE if cuts_gradient else Grade.EXACT
+    if failed is not None and cuts_gradient:
+        yield from _stay_in_torch(failed, is_collection=use is None)
     if use is not None and failed is not None:
         yield from _array_to_tensor(use, failed, culprit)
         if evidence.operation != "numpy" and isinstance(failed.node, ast.Call):
-            yield Fix("copy the tensors to the CPU first", _move_arguments(evidence, failed, use, suffix))
-        yield Fix("copy it to the CPU first", rewrites.append(use, suffix))
+            yield Fix("copy the tensors to the CPU first", _move_arguments(evidence, failed, use, suffix), grade)
+        yield Fix("copy it to the CPU first", rewrites.append(use, suffix), grade)
     elif (holder := code_at(culprit.span)) is not None:
-        yield from _when_collected(evidence, culprit, holder, ".item()" if culprit.shape == () else suffix)
+        collected = _when_collected(evidence, culprit, holder, ".item()" if culprit.shape == () else suffix)
+        yield from (fix.at_most(grade) for fix in collected)
+
+
+def _stay_in_torch(call: Code, is_collection: bool) -> Iterator[Fix]:
+    """NumPy would lose the gradient, and PyTorch has the same function."""
+    library, _, name = called_import(call).rpartition(".")
+    node, twin = call.node, spelled(call.file, f"torch.{name}")
+    if library != "numpy" or twin is None or not isinstance(node, ast.Call) or len(node.args) != 1 or node.keywords:
+        return
+    edits = rewrites.replace_with(call.at(node.func), twin)
+    if is_collection and name in _REDUCTIONS and (stack := spelled(call.file, "torch.stack")):
+        edits += rewrites.surround(arguments(call)[0], f"{stack}(", ")")
+    elif is_collection or name not in (*_REDUCTIONS, *_ELEMENTWISE):
+        return
+    yield Fix(f"use `{twin}`, which keeps the gradient", edits, Grade.KEEPS)
 
 
 def _move_arguments(evidence: Evidence, call: Code, use: Code, suffix: str) -> rewrites.Edits:
@@ -71,6 +94,7 @@ def _array_to_tensor(use: Code, failed: Code, culprit: Operand) -> Iterator[Fix]
         yield Fix(
             "make the array a tensor on the same device",
             rewrites.surround(array, f"{convert}(", f"{dtype}, device={use.text}.device)"),
+            Grade.KEEPS,
         )
 
 
@@ -82,11 +106,15 @@ def _when_collected(evidence: Evidence, culprit: Operand, collection: Code, suff
             hop.code.parent_node, (ast.ListComp, ast.List)
         )
         if hop.is_value and is_stored:
-            yield Fix("collect plain values, and not GPU tensors", rewrites.append(hop.code, suffix))
+            yield Fix("collect plain values, and not GPU tensors", rewrites.append(hop.code, suffix), Grade.KEEPS)
     for code in (collection.function or collection.at(collection.file.tree)).walk():
         if (
             isinstance(code.node, ast.Call)
             and dotted_name(code.node.func) == f"{collection.text}.extend"
             and code.node.args
         ):
-            yield Fix("collect plain values, and not GPU tensors", rewrites.append(arguments(code)[0], ".tolist()"))
+            yield Fix(
+                "collect plain values, and not GPU tensors",
+                rewrites.append(arguments(code)[0], ".tolist()"),
+                Grade.KEEPS,
+            )

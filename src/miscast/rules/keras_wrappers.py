@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Finding, Fix, Note
+from miscast.model.findings import Finding, Fix, Grade, Note
 from miscast.model.operands import Operand, Role
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at, source_file
@@ -25,7 +25,7 @@ def blame_the_wrapper(finding: Finding, evidence: Evidence) -> Finding:
     if module is None or finding.wanted is None:
         return finding
     note = Note(f"Keras casts the inputs of this module to {finding.got}, but not its weights", module.span)
-    fix = Fix(f"run the module in {finding.wanted}", _in_precision(module, finding.wanted))
+    fix = Fix(f"run the module in {finding.wanted}", _in_precision(module, finding.wanted), Grade.KEEPS)
     return replace(finding, origin=module.span, notes=(note,), fixes=(fix,), cause=repr((finding.rule, module.span)))
 
 

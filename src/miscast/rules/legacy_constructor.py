@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits import spelling
@@ -54,5 +54,7 @@ def _fixes(evidence: Evidence, call: Code) -> Iterator[Fix]:
             rewrites.prepend(at, f"dtype={written}, ") if at else rewrites.set_keyword(call, "dtype", written)
         )
         yield Fix(
-            f"use `{factory}`, which takes any dtype and device", (*rewrites.replace_with(callee, factory), *typed)
+            f"use `{factory}`, which takes any dtype and device",
+            (*rewrites.replace_with(callee, factory), *typed),
+            Grade.KEEPS,
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from miscast.model.contracts import Contract
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.stored import KeyPath, path_text
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits import declarations
@@ -58,7 +58,11 @@ def without_spec(contract: Contract) -> Iterator[Fix]:
         assert isinstance(call.node, ast.Call)
         if given.node not in call.node.args[:-1]:
             keeps_its_keys = all(each.path in contract.stored_paths for each in contract.components)
-            yield Fix("load it with the spec that was saved", rewrites.remove_argument(call, given), keeps_its_keys)
+            yield Fix(
+                "load it with the spec that was saved",
+                rewrites.remove_argument(call, given),
+                Grade.KEEPS if keeps_its_keys else Grade.UNSAFE,
+            )
 
 
 def _renaming(spec: Code | None, declared: list[KeyPath], stored: tuple[KeyPath, ...]) -> Iterator[Fix]:
@@ -71,4 +75,4 @@ def _renaming(spec: Code | None, declared: list[KeyPath], stored: tuple[KeyPath,
     if isinstance(old, str) and isinstance(new, str) and new.isidentifier():
         keys = [code for code in uses if isinstance(code.parent_node, (ast.Dict, ast.Subscript))]
         edits = tuple(edit for key in keys for edit in rewrites.replace_with(key, key.text.replace(old, new)))
-        yield Fix(f'call it "{new}", as it was saved', edits)
+        yield Fix(f'call it "{new}", as it was saved', edits, Grade.KEEPS)

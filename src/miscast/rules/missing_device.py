@@ -1,7 +1,7 @@
 """missing-device: the program asks for a GPU that this machine does not have."""
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits import variables
 from miscast.rules.shared.drafts import draft
@@ -20,7 +20,7 @@ def judge(evidence: Evidence) -> Verdict:
         if call is not None and called_import(call) == "torch.load" and len(arguments(call)) == 1:
             named = [each.name for each in variables.visible(evidence, call) if each.kind == "device"]
             places = [*named[:1], '"cpu"']
-            fixes = [Fix(advice, rewrites.set_keyword(call, "map_location", place)) for place in places]
+            fixes = [Fix(advice, rewrites.set_keyword(call, "map_location", place), Grade.KEEPS) for place in places]
     else:
         message = "this asks for a GPU by a number that the machine does not have"
         advice = "choose a number below `torch.cuda.device_count()`; `--gpus N` gives a run more virtual GPUs"

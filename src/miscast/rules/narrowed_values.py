@@ -47,15 +47,15 @@ def _fixes(evidence: Evidence, is_off: bool) -> Iterator[Fix]:
     is_asked_for = declared is not None and declared.dtype != wide
     widened = spelling.correct(declared, wide) if declared and is_asked_for else ()
     if not is_off:
-        yield Fix(f"keep it in {wide}", widened, safe=False)
+        yield Fix(f"keep it in {wide}", widened)
         return
     files = [source_file(path) for path in dict.fromkeys(span.file for span in reversed(evidence.stack))]
     settings = [code for file in files for code in file.walk() if _sets_the_option(code)]
     summary = "turn on 64-bit mode, which also makes float64 and int64 the defaults"
     if settings:  # someone chose this
-        yield Fix(summary, (*rewrites.replace_with(arguments(settings[0])[1], "True"), *widened), safe=False)
+        yield Fix(summary, (*rewrites.replace_with(arguments(settings[0])[1], "True"), *widened))
     elif edits := next(filter(None, map(_enable, files)), ()):
-        yield Fix(summary, (*edits, *widened), safe=not is_asked_for)
+        yield Fix(summary, (*edits, *widened))
 
 
 def _sets_the_option(code: Code) -> bool:

@@ -3,7 +3,7 @@
 import ast
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand
 from miscast.model.origins import How
 from miscast.model.places import Span
@@ -51,6 +51,8 @@ def _assigned_over_a_parameter(evidence: Evidence, culprit: Operand, origin: Spa
         origin=origin,
         got=culprit.device if verb == "moved" else culprit.dtype,
         advice="convert the whole module with `.to(...)`, or assign to the parameter's `.data`",
-        fixes=[Fix("change the parameter's data", rewrites.append(target, ".data"))] if target and is_attribute else [],
+        fixes=[Fix("change the parameter's data", rewrites.append(target, ".data"), Grade.KEEPS)]
+        if target and is_attribute
+        else [],
     )
     return Verdict(finding, refusal="the assignment cannot be made a second time")

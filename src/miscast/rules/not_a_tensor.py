@@ -2,19 +2,20 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand, Role
+from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits import routes, spelling, variables
 from miscast.rules.shared import wording
 from miscast.rules.shared.drafts import draft
-from miscast.source import rewrites
+from miscast.source import definitions, rewrites
+from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at
-from miscast.source.flow import Hop, Tracer
-from miscast.source.syntax import called_import, callee_name, receiver, spelled
+from miscast.source.flow import Hop, Tracer, part_of
+from miscast.source.syntax import arguments, called_import, callee_name, receiver, spelled
 
 RULE = "not-a-tensor"
 _MOVES = ("to", "cuda", "cpu")
@@ -106,10 +107,19 @@ def _array_fixes(evidence: Evidence, culprit: Operand, made: Hop | None) -> Iter
         is_any_value = place == use and place.enclosing(ast.DictComp, ast.ListComp) is not None
         convert = spelled(place.file, "torch.as_tensor" if is_any_value or anchor else "torch.from_numpy")
         if convert is not None:
-            yield Fix(
-                "convert it to a tensor",
-                rewrites.surround(place, f"{convert}(", f"{_options(evidence, place, culprit, anchor)})"),
-            )
+            edits = rewrites.surround(place, f"{convert}(", f"{_options(evidence, place, culprit, anchor)})")
+            yield Fix("convert it to a tensor", (*edits, *_later_conversions(place)), Grade.KEEPS)
+
+
+def _later_conversions(array: Code) -> Iterator[Edit]:
+    """Once `x = x.cuda()` works, a later `torch.from_numpy(x)` may be given a tensor. `as_tensor` takes both."""
+    scope, lenient = array.function or array.at(array.file.tree), spelled(array.file, "torch.as_tensor")
+    for code in definitions.walk_scope(scope) if lenient else ():
+        if called_import(code) == "torch.from_numpy" and isinstance(code.node, ast.Call):
+            given = arguments(code)[0]
+            bound = definitions.binding_of(given.text, given)
+            if isinstance(bound, Binding) and (part_of(bound.value, bound.path) or bound.value).contains(array):
+                yield from rewrites.replace_with(code.at(code.node.func), lenient or "")
 
 
 def _options(evidence: Evidence, place: Code, array: Operand, anchor: Operand | None) -> str:
@@ -137,15 +147,19 @@ def _collection_fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
         yield Fix(
             "convert each value",
             rewrites.replace_with(call, f"{{key: value{method} for key, value in {use.text}.items()}}"),
+            Grade.KEEPS,
         )
     elif holds == "tensors":
-        yield Fix("convert each element", rewrites.replace_with(call, f"[item{method} for item in {use.text}]"))
+        yield Fix(
+            "convert each element", rewrites.replace_with(call, f"[item{method} for item in {use.text}]"), Grade.KEEPS
+        )
         if stack := spelled(use.file, "torch.stack"):
-            yield replace(Fix("stack them into one tensor", rewrites.surround(use, f"{stack}(", ")")), safe=False)
+            yield Fix("stack them into one tensor", rewrites.surround(use, f"{stack}(", ")"), Grade.UNSAFE)
     elif holds == "numbers" and (tensor := spelled(use.file, "torch.tensor")):
-        yield Fix("convert it to a tensor", rewrites.surround(use, f"{tensor}(", ")"))
+        yield Fix("convert it to a tensor", rewrites.surround(use, f"{tensor}(", ")"), Grade.KEEPS)
     elif isinstance(use.node, ast.Name) and isinstance(call.parent_node, (ast.DictComp, ast.ListComp)):
         yield Fix(
             "leave the other values as they are",
             rewrites.append(call, f' if hasattr({use.text}, "to") else {use.text}'),
+            Grade.KEEPS,
         )

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.edits import routes, spelling
@@ -73,10 +73,12 @@ def _fixes(made: Code | None, use: Code | None, dtype: str) -> Iterator[Fix]:
         written = spelled(made.file, f"numpy.{dtype}") or f'"{dtype}"'
         if isinstance(made.node, ast.Attribute):
             yield Fix(
-                summary, rewrites.replace_with(made, f"{made.text.removesuffix('values')}to_numpy(dtype={written})")
+                summary,
+                rewrites.replace_with(made, f"{made.text.removesuffix('values')}to_numpy(dtype={written})"),
+                Grade.KEEPS,
             )
         else:
-            yield Fix(summary, rewrites.set_keyword(made, "dtype", written))
+            yield Fix(summary, rewrites.set_keyword(made, "dtype", written), Grade.KEEPS)
     if use is not None:
         written = spelled(use.file, f"numpy.{dtype}") or f'"{dtype}"'
-        yield Fix(f"cast the array to {dtype}", rewrites.append(use, f".astype({written})"))
+        yield Fix(f"cast the array to {dtype}", rewrites.append(use, f".astype({written})"), Grade.EXACT)

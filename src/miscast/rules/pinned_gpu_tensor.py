@@ -1,7 +1,7 @@
 """pinned-gpu-tensor: only CPU memory can be pinned."""
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits.loaders import loader_behind
 from miscast.rules.shared import origins
@@ -29,7 +29,9 @@ def judge(evidence: Evidence) -> Verdict | None:
         wanted="cpu",
         notes=[origins.device_note("the tensor", origin, culprit.device)],
         advice="keep the data on the CPU until the loader has handed it out, or turn `pin_memory` off",
-        fixes=[Fix("do not pin data that is on the GPU", rewrites.set_keyword(loader, "pin_memory", "False"))]
+        fixes=[
+            Fix("do not pin data that is on the GPU", rewrites.set_keyword(loader, "pin_memory", "False"), Grade.KEEPS)
+        ]
         if loader and is_asked
         else [],
     )

@@ -21,7 +21,7 @@ def judge(evidence: Evidence) -> Verdict | None:
     share = spelled(call.file, "torch.from_numpy") if call else None
     if call is not None and share and isinstance(call.node, ast.Call) and not call.node.keywords:
         # Not safe: a write to the tensor would then change the array.
-        fixes = [Fix("share the array's memory", rewrites.replace_with(call.at(call.node.func), share), safe=False)]
+        fixes = [Fix("share the array's memory", rewrites.replace_with(call.at(call.node.func), share))]
     finding = draft(
         evidence,
         RULE,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.origins import How
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits import models
@@ -53,4 +53,4 @@ def _name_the_first_gpu(origin: Origin, wanted: str) -> Iterator[Fix]:
     for code in (part for hop in hops for part in hop.code.walk() if isinstance(part.node, ast.Constant)):
         if written := re.fullmatch(r"""(["'])cuda:\d+\1""", code.text):
             text = f"{written[1]}{wanted}{written[1]}"
-            yield Fix(f"use {wanted}, where the replicas are gathered", rewrites.replace_with(code, text))
+            yield Fix(f"use {wanted}, where the replicas are gathered", rewrites.replace_with(code, text), Grade.KEEPS)

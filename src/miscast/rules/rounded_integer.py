@@ -50,5 +50,4 @@ def judge(evidence: Evidence) -> Verdict | None:
 def _widen(evidence: Evidence, dtype: str) -> Iterator[Fix]:
     call = code_at(evidence.stack[0]) if evidence.stack else None
     if call is not None and (declared := spelling.declaration_in(call)) is not None:
-        # float64 would spread to everything that it meets, and the cure is usually to subtract an offset first.
-        yield Fix(f"count in {dtype}", spelling.correct(declared, dtype), safe=dtype == "float32")
+        yield Fix(f"count in {dtype}", spelling.correct(declared, dtype))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.shared import origins, wording
 from miscast.rules.shared.drafts import draft
@@ -106,7 +106,7 @@ def _lowest_value(number: Code, tensor: Code) -> Iterator[Fix]:
     name = dotted_name(tensor.node) or root_name(tensor.node)
     if name and name not in ("self", *imports(tensor.file)) and (finfo := spelled(number.file, "torch.finfo")):
         edits = rewrites.replace_with(number, f"{finfo}({name}.dtype).min")
-        yield Fix("use the lowest number that the dtype holds", edits)
+        yield Fix("use the lowest number that the dtype holds", edits, Grade.KEEPS)
 
 
 def _own_limits(asked: list[Code], tensor: Code) -> Iterator[Fix]:
@@ -116,8 +116,8 @@ def _own_limits(asked: list[Code], tensor: Code) -> Iterator[Fix]:
         return
     summary, own = f"take the limit from the dtype of `{name}`", f"{name}.dtype"
     if len({place.text for place in asked}) == 1:
-        yield Fix(summary, _rebind(asked, own, tensor))
-    yield Fix(summary, tuple(edit for place in asked for edit in rewrites.replace_with(place, own)))
+        yield Fix(summary, _rebind(asked, own, tensor), Grade.KEEPS)
+    yield Fix(summary, tuple(edit for place in asked for edit in rewrites.replace_with(place, own)), Grade.KEEPS)
 
 
 def _rebind(asked: list[Code], own: str, tensor: Code) -> Edits:

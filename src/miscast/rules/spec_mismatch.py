@@ -7,7 +7,7 @@ from dataclasses import replace
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Label, Note
+from miscast.model.findings import Fix, Grade, Label, Note
 from miscast.model.operands import Operand
 from miscast.model.stored import Shape, path_text
 from miscast.model.verdicts import Repair, Verdict
@@ -90,7 +90,10 @@ def judge_argument(evidence: Evidence) -> Verdict | None:
     ]
     fixes = finding.fixes
     if declared is not None and verdict.repair is None and finding.got:  # a cast would lose something
-        fixes = (Fix(f"declare it as {finding.got}", declarations.with_dtype(declared, finding.got)), *fixes)
+        fixes = (
+            Fix(f"declare it as {finding.got}", declarations.with_dtype(declared, finding.got), Grade.KEEPS),
+            *fixes,
+        )
         finding = replace(finding, origin=declared.code.span)
     finding = replace(finding, rule=RULE, kind="spec", message=pairs[0], notes=tuple(notes), fixes=fixes)
     return replace(verdict, finding=finding)
@@ -103,7 +106,11 @@ def _judge_structure(evidence: Evidence, contract: Contract) -> Verdict:
     fixes = []
     if statement is not None and isinstance(given, ast.List) and len(given.elts) > 1:
         fixes = [
-            Fix("yield a tuple", rewrites.replace_with(statement.at(given), f"({statement.at(given).text[1:-1]})"))
+            Fix(
+                "yield a tuple",
+                rewrites.replace_with(statement.at(given), f"({statement.at(given).text[1:-1]})"),
+                Grade.KEEPS,
+            )
         ]
     origin = whole.span if whole else None
     notes = [Note("tuples and dicts give an element its structure, and a list is read as one tensor", origin)]
@@ -138,7 +145,7 @@ def _judge_field(evidence: Evidence, contract: Contract) -> Verdict:
         wanted=each.declared,
         notes=[Note("a column has the dtype of its default, and columns are counted from 0", origin)],
         advice=advice,
-        fixes=[Fix(f"read the column as {each.actual}", edits)],
+        fixes=[Fix(f"read the column as {each.actual}", edits, Grade.KEEPS)],
     )
     return Verdict(finding)
 
@@ -202,7 +209,7 @@ def _casts(evidence: Evidence, contract: Contract, wrong: Found) -> Iterator[Fix
             else:
                 edits.append(tensorflow.cast_array(part, each.declared) if part else ())
     if all(edits):
-        yield Fix("return the dtype that is declared", tuple(edit for each in edits for edit in each))
+        yield Fix("return the dtype that is declared", tuple(edit for each in edits for edit in each), Grade.KEEPS)
 
 
 def _corrections(contract: Contract, found: Found) -> Iterator[Fix]:
@@ -214,7 +221,7 @@ def _corrections(contract: Contract, found: Found) -> Iterator[Fix]:
     if all(declared and len(wanted[declared]) == 1 and all(wanted[declared]) for declared in wrong):
         edits = tuple(edit for declared in dict.fromkeys(wrong) for edit in min(wanted[declared]))
         is_safe = contract.is_certain and all(_is_plain(contract, each) for each, _ in found)
-        yield Fix("declare the data as it is", edits, is_safe)
+        yield Fix("declare the data as it is", edits, Grade.KEEPS if is_safe else Grade.UNSAFE)
     yield from misread_keys.without_spec(contract)
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix
-from miscast.model.origins import How
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
 from miscast.rules.edits import spelling
@@ -21,19 +20,11 @@ def judge(evidence: Evidence) -> Verdict | None:
     destination, value = evidence.operands[0], evidence.details["value"]
     name, origin = wording.name_of(destination, evidence), origins.dtype_origin(evidence, destination)
     call = code_at(evidence.stack[0]) if evidence.stack else None
-    is_declared = origin is not None and origin.code is not None and spelling.declaration_in(origin.code) is not None
     if evidence.operation in _FACTORIES and call is not None:
         written = spelling.literal(call.file, "float32")
         fixes = [Fix("ask for float32", rewrites.set_keyword(call, "dtype", written))] if written else []
     else:
-        # Someone who wrote the integer dtype out may have wanted the truncation.
-        is_accidental = not is_declared or (
-            origin is not None and origin.step.how is not How.CAST and abs(float(value)) < 1
-        )
-        fixes = [
-            Fix(fix.summary, fix.edits, is_accidental)
-            for fix in cast_of(evidence, destination, origin, "float32").at_origin()
-        ]
+        fixes = list(cast_of(evidence, destination, origin, "float32").at_origin())
     finding = draft(
         evidence,
         RULE,

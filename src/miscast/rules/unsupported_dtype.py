@@ -3,10 +3,9 @@
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.dialects import cast_of
@@ -36,7 +35,9 @@ def detour(evidence: Evidence, casts: list[Cast], restored: str) -> Iterator[Fix
         if call is not None and isinstance(call.node, ast.expr):
             back = spelling.cast(call, restored, _dtype_of(routes.use_of(casts[0].operand)), evidence.framework)
             yield Fix(
-                f"compute in {casts[0].dtype}, and cast the result back", rewrites.nested(outer=back, inner=fix.edits)
+                f"compute in {casts[0].dtype}, and cast the result back",
+                rewrites.nested(outer=back, inner=fix.edits),
+                fix.grade,
             )
 
 
@@ -65,7 +66,9 @@ def judge_no_float64(evidence: Evidence) -> Verdict | None:
     culprit = evidence.operands[position]
     name, origin = wording.name_of(culprit, evidence), origins.dtype_origin(evidence, culprit)
     loss = remedies.loss_in(culprit, "float32")
-    fixes = [replace(fix, safe=loss is None) for fix in cast_of(evidence, culprit, origin, "float32").fixes()]
+    fixes = [
+        fix.at_most(Grade.UNSAFE) if loss else fix for fix in cast_of(evidence, culprit, origin, "float32").fixes()
+    ]
     finding = draft(
         evidence,
         RULE,
@@ -96,11 +99,11 @@ def judge_factory(evidence: Evidence) -> Verdict | None:
 
 def _ask_for_float32(evidence: Evidence, call: Code) -> Iterator[Fix]:
     if (declared := spelling.declaration_in(call)) is not None:
-        yield Fix("ask for float32", spelling.correct(declared, "float32"))
+        yield Fix("ask for float32", spelling.correct(declared, "float32"), Grade.KEEPS)
     elif (keyword(call, "device") or keyword(call, "requires_grad")) and (
         written := spelling.literal(call.file, "float32")
     ):
-        yield Fix("ask for float32", rewrites.set_keyword(call, "dtype", written))
+        yield Fix("ask for float32", rewrites.set_keyword(call, "dtype", written), Grade.KEEPS)
 
 
 def _dtype_of(use: Code | None) -> str | None:

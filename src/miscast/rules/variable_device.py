@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.device_mismatch import RULE
 from miscast.rules.shared.drafts import draft
@@ -41,8 +41,8 @@ def _fixes(evidence: Evidence, made: Code) -> Iterator[Fix]:
     calls = (code for span in evidence.stack if (code := code_at(span)))
     there, here = _device_around(made), next(filter(None, map(_device_around, calls)), None)
     if there is not None and here is not None:
-        yield Fix("make it where the function runs", rewrites.replace_with(there, here.text))
-        yield Fix("run the function where the variable is", rewrites.replace_with(here, there.text))
+        yield Fix("make it where the function runs", rewrites.replace_with(there, here.text), Grade.KEEPS)
+        yield Fix("run the function where the variable is", rewrites.replace_with(here, there.text), Grade.KEEPS)
 
 
 def _device_around(code: Code) -> Code | None:

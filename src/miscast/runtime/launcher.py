@@ -29,11 +29,11 @@ def execute(program: Program, session: Session, debug: Callable[[BaseException],
     """Returns the program's exit status, or `INTERRUPTED`. A fork of the program may return from here too."""
     disown_callers()
     with ExitStack() as limits:
-        if session.settings.max_steps and session.journal.folder:
+        if session.settings.counts_steps and session.journal.folder:
             from miscast.runtime.stopping import ending_after_a_stop
 
             limits.enter_context(ending_after_a_stop(session.journal.folder))
-        if session.settings.limits and _imports_a_framework_late(program):
+        if session.settings.follows_lines and _imports_a_framework_late(program):
             session.record_lines()
         return _execute(program, session, debug)
 

@@ -33,6 +33,10 @@ def watch(plan: Plan, *, reports: bool = False) -> Session:
         overlay.install(plan.overlay)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=session.continue_in_fork)
+    if plan.settings.recorded_calls is not None:
+        from miscast.frameworks import recording
+
+        recording.start(plan.folder, plan.settings.recorded_calls)
     hook_threads_and_processes(session, Patches())
     child_endings.watch(session, Patches())
     session.start()

@@ -87,12 +87,12 @@ class Session:
 
     def stand_in_for(self, outer: "Session") -> None:
         self._whole_run = outer._whole_run
-        if self.settings.limits:
+        if self.settings.follows_lines:
             self._tell_run(Blind())  # the children that start from now on record their lines elsewhere
 
     def record_lines(self) -> None:
-        """Under a limit, start to note which of the user's lines run. No tensor code can run before its framework."""
-        if self.settings.limits and self.journal.folder and self._whole_run is self:
+        """Under a limit or `fix`, note which of the user's lines run. No tensor code can run before its framework."""
+        if self.settings.follows_lines and self.journal.folder and self._whole_run is self:
             with self._guarded(), own_imports():
                 from miscast.runtime.coverage import recorder
 

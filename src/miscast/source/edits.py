@@ -63,6 +63,12 @@ class EditedText:
             for change in self.changes
         )
 
+    def first_new_lines(self) -> list[int]:
+        """For each change, the line of the current text on which its first visible character lies."""
+        starts = _line_starts(self.text)
+        blanks = ((start, len(change.text) - len(change.text.lstrip())) for start, _, change in self._extents())
+        return [bisect_right(starts, start + blank) for start, blank in blanks]
+
     def _extents(self) -> list[tuple[int, int, Change]]:
         """Where each change's text lies in the current text."""
         extents, shift = [], 0

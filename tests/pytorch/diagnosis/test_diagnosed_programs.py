@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 
 PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
+CHANGE_A_WORKING_PROGRAM = (
+    "integer-wraparound", "inverted-byte-mask", "rounded-integer", "truncated-fraction", "untrained-parameter",
+)  # fmt: skip
 
 
 def marked(program, word):
@@ -48,8 +51,11 @@ def test_run_finds_the_fault_and_its_origin(program, miscast):
 
 
 def test_fix_proves_its_patch_or_makes_none(program, miscast):
-    _, flags = header(program)
+    rule, flags = header(program)
     outcome = miscast("fix", "--write", *flags, "train.py")
+    if rule in CHANGE_A_WORKING_PROGRAM:
+        assert outcome.stdout == ""
+        outcome = miscast("fix", "--write", "--unsafe", *flags, "train.py")
     changes = [line for line in outcome.stdout.splitlines(keepends=True) if re.match(r"[-+](?![-+]{2} )", line)]
     check_snapshot(program.with_suffix(".diff"), "".join(changes))
     assert not outcome.report["internal_errors"]

@@ -37,6 +37,10 @@ class JaxAdapter:
             from miscast.frameworks.jax import retries
 
             retries.install(self._patches)
+        if self._host.settings.recorded_calls is not None:
+            from miscast.frameworks.jax import results
+
+            results.install(self._patches)
 
     def uninstall(self) -> None:
         self._describe()

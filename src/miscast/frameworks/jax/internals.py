@@ -65,6 +65,11 @@ def array_classes() -> tuple[type, type]:
     return _module("array").ArrayImpl, core.Tracer
 
 
+def fetching_property() -> tuple[type, str]:
+    """The property through which an array's values reach Python."""
+    return _module("array").ArrayImpl, "_value"
+
+
 def process_rank() -> int | None:
     state = getattr(_module("distributed"), "global_state", None)
     return state.process_id if state is not None and (state.num_processes or 1) > 1 else None

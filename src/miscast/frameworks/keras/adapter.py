@@ -29,6 +29,10 @@ class KerasAdapter:
         from miscast.frameworks.keras.inputs import Inputs
 
         settings, patches = self._host.settings, self._patches
+        if settings.recorded_calls is not None:
+            from miscast.frameworks.keras import results
+
+            results.install(patches)
         if settings.track:
             inputs = Inputs()
             inputs.install(patches)

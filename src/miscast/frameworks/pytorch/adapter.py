@@ -43,6 +43,10 @@ class PyTorchAdapter:
         hooks.install(self._patches)
         if settings.track and device != "cpu":
             unused_gpu.install(self._patches)
+        if settings.recorded_calls is not None:
+            from miscast.frameworks.pytorch import results
+
+            results.install(self._patches)
         mode.install(self._patches)
 
     def uninstall(self) -> None:

@@ -34,6 +34,7 @@ class _HasOwnOverride(dict[tuple[type, ...], bool]):
 
 _STOCK_OVERRIDES = (None, vars(Tensor)["__torch_function__"].__func__, torch._C._disabled_torch_function_impl)
 _handlers, _has_own_override = _Handlers(), _HasOwnOverride()
+handler_of = _handlers.__getitem__
 
 
 class WatchMode(TorchFunctionMode):

@@ -1,6 +1,7 @@
 """Counts the program's optimizer steps, and stops it at `--max-steps`."""
 
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,8 @@ from miscast.frameworks.patches import Patches
 MAX_FREE_SKIPS = 16
 
 
-def install(patches: Patches, limit: int) -> None:
-    steps = _Steps(limit)
+def install(patches: Patches) -> None:
+    steps = _Steps(active.host.settings.max_steps, active.host.settings.last_step_at)
     patches.on_undo(register_optimizer_step_pre_hook(steps.before_update).remove)
     patches.wrap(Optimizer, "__init__", steps.make_optimizer)
     patches.wrap(torch.amp.GradScaler, "step", steps.scaled_step)
@@ -25,8 +26,8 @@ def install(patches: Patches, limit: int) -> None:
 class _Steps:
     """Optimizers that take turns, as in a GAN, share a step. The next begins when one of them comes round again."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int | None, last_step_at: float | None) -> None:
+        self._limit, self._last_step_at = limit, last_step_at
         self._begun = self._updates = self._skips = 0
         self._in_this_step: set[int] = set()
 
@@ -58,6 +59,16 @@ class _Steps:
         if not self._in_this_step or id(optimizer) in self._in_this_step:
             self._begun += 1
             self._in_this_step.clear()
-        if self._begun > self._limit:
+            self._hold_if_late()
+        if self._limit and self._begun > self._limit:
             active.host.stop_program("--max-steps")
         self._in_this_step.add(id(optimizer))
+
+    def _hold_if_late(self) -> None:
+        """The steps that are done by then become the limit, for this run and the later ones."""
+        if self._begun > 1 and self._last_step_at and time.time() > self._last_step_at:
+            from miscast.frameworks import recording
+            from miscast.model.results import Held
+
+            self._limit = self._begun - 1
+            recording.recorder.write(Held(self._limit))

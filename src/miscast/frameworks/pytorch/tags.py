@@ -97,6 +97,12 @@ def shares_storage(tensor: Tensor, others: list[Tensor]) -> bool:
     return storage is not None and any(storage_of(other) is storage for other in others)
 
 
+def has_alias(tensor: Tensor) -> bool:
+    """Whether another live tensor has the same storage. The tensor and the storage's Python object count two."""
+    storage = storage_of(tensor)
+    return storage is not None and torch._C._storage_Use_Count(storage._cdata) > 2
+
+
 def dtype_of(tensor: Tensor) -> torch.dtype:
     if type(tensor) in PLAIN_TYPES:
         return tensor.dtype

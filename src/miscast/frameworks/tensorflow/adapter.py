@@ -47,6 +47,10 @@ class TensorFlowAdapter:
             from miscast.frameworks.tensorflow import passes
 
             passes.limit(self._patches, settings.max_batches)
+        if settings.recorded_calls is not None:
+            from miscast.frameworks.tensorflow import results
+
+            results.install(self._patches)
         if settings.track:
             for watcher in (datasets, *_OF_COMPUTATION, *_OF_DECLARATIONS):
                 watcher.install(self._patches)

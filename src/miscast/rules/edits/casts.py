@@ -1,18 +1,19 @@
 """Edits that give a value another dtype."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
-from miscast.model.operands import Operand
+from miscast.model.findings import Fix, Grade
+from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
 from miscast.rules.edits import routes, spelling, variables
 from miscast.rules.shared.origins import Origin
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
+from miscast.source.flow import Hop
 from miscast.source.rewrites import Edits
 from miscast.source.syntax import arguments, called_import, callee_name, keyword, receiver, spelled, statements_after
 
@@ -39,9 +40,47 @@ class Cast:
 
     def at_origin(self) -> Iterator[Fix]:
         if self.origin is not None and (code := self.origin.code) is not None:
+            grade = self._grade_at_origin(self.origin)
             if called_import(code).startswith("keras.ops.") and self._may_change_origin(self.origin):
-                yield Fix(f"make it {self.dtype} in the first place", self._of_a_keras_factory(code))
-            yield from self._where_it_is_made(self.origin, code)
+                yield Fix(f"make it {self.dtype} in the first place", self._of_a_keras_factory(code), grade)
+            yield from (replace(fix, grade=grade) for fix in self._where_it_is_made(self.origin, code))
+
+    def _grade_at_origin(self, origin: Origin) -> Grade:
+        if self._is_weight or self._has_to_hold_fractions:
+            return Grade.KEEPS
+        if (earlier := self._dtype_before(origin)) and _may_lose(earlier, self.operand.dtype):
+            if earlier == self.dtype and self._has_been_rounded:
+                return Grade.RESTORES
+            if not (dtypes.is_integer(earlier) and dtypes.is_float(self.operand.dtype)):
+                return Grade.IF_SAME  # the program may want what the cast does to the values
+        return Grade.KEEPS if origin.code == routes.use_of(self.operand) else self._grade_along(origin.route)
+
+    def _grade_along(self, route: Sequence[Hop]) -> Grade:
+        """Of a cast at the start of the route. It is sure to keep the results if nothing else sees a difference."""
+        before, after = self.operand.dtype, self.dtype
+        if routes.shares_an_array(route):
+            return Grade.IF_SAME
+        if (before, after) == ("int32", "int64"):
+            return Grade.KEEPS
+        is_alone = routes.is_untouched(route) and not routes.has_other_readers(route)
+        return Grade.KEEPS if is_alone else Grade.IF_SAME
+
+    @property
+    def _has_to_hold_fractions(self) -> bool:
+        """Whether floats are written into these integers, so that every reader is meant to see floats."""
+        operand = self.operand
+        is_widened = dtypes.is_integer(operand.dtype) and dtypes.is_float(self.dtype)
+        return operand.role is Role.DESTINATION and is_widened and not routes.shares_an_array(self._route)
+
+    @property
+    def _route(self) -> tuple[Hop, ...]:
+        return self.origin.route if self.origin else ()
+
+    @property
+    def _has_been_rounded(self) -> bool:
+        """Whether the values are too large for their dtype to tell one whole number from the next."""
+        dtype, values = self.operand.dtype, self.operand.values
+        return dtypes.is_float(dtype) and values is not None and values.magnitude >= dtypes.exact_integer_limit(dtype)
 
     def _where_it_is_made(self, origin: Origin, code: Code) -> Iterator[Fix]:
         if origin.step.how is How.LOADED or (self._is_weight and not origin.is_written_out):
@@ -67,8 +106,15 @@ class Cast:
 
     def at_use(self) -> Iterator[Fix]:
         use = routes.use_of(self.operand)
-        if use is not None and not isinstance(getattr(use.node, "ctx", None), ast.Store):
-            yield Fix(f"cast it to {self.dtype} for this use", self._cast(use, self._variable_at(use)))
+        if use is None or routes.is_written(self.operand, use):
+            return
+        summary, variable = f"cast it to {self.dtype} for this use", self._variable_at(use)
+        edits = self._cast(use, variable)
+        if edits and edits == self._corrected(use, variable):  # the cast that it replaces may have done something
+            is_origin = self.origin is not None and self.origin.code == use
+            yield Fix(summary, edits, self._grade_at_origin(self.origin) if self.origin and is_origin else Grade.KEEPS)
+            edits = spelling.cast(use, self.dtype, variable, self.evidence.framework)
+        yield Fix(summary, edits, Grade.EXACT)
 
     def _on_the_way(self) -> Iterator[Fix]:
         origin = self.origin
@@ -84,7 +130,8 @@ class Cast:
         for place in [place for place in places if not routes.serves_others(place)][:2]:
             variable = self._variable_at(place)
             if variable or not self._follows_the_model or place.function is None:
-                yield Fix(f"cast it to {self.dtype} once it is computed", self._cast(place, variable))
+                grade = self._grade_along(route[[hop.code for hop in route].index(place) :])
+                yield Fix(f"cast it to {self.dtype} once it is computed", self._cast(place, variable), grade)
 
     def _of_a_keras_factory(self, call: Code) -> Edits:
         """Keras spells dtypes as text on every backend."""
@@ -122,9 +169,13 @@ class Cast:
         return (widens and not (code is not None and routes.serves_others(code))) or is_empty_list
 
     def _was_right_before(self, origin: Origin) -> bool:
+        return self._dtype_before(origin) == self.dtype
+
+    def _dtype_before(self, origin: Origin) -> str | None:
+        """What the origin made its dtype from, if the origin is a cast."""
         history = self.operand.history
-        earlier = history[history.index(origin.step) + 1 :]
-        return origin.step.how is How.CAST and bool(earlier) and earlier[0].dtype == self.dtype
+        earlier = history[history.index(origin.step) + 1 :] if origin.step in history else ()
+        return earlier[0].dtype if origin.step.how is How.CAST and earlier else None
 
     @property
     def _is_weight(self) -> bool:
@@ -143,11 +194,21 @@ class Cast:
         return variables.dtype_expression(self.evidence, place, self.dtype, self.anchor)
 
     def _cast(self, code: Code, variable: str | None) -> Edits:
-        corrected: Edits = ()
+        return self._corrected(code, variable) or spelling.cast(code, self.dtype, variable, self.evidence.framework)
+
+    def _corrected(self, code: Code, variable: str | None) -> Edits:
         declared = spelling.declaration_in(code)
-        if declared is not None and keyword(code, "dtype") is None and callee_name(code.node) != "astype":
-            corrected = spelling.correct(declared, self.dtype, variable)
-        return corrected or spelling.cast(code, self.dtype, variable, self.evidence.framework)
+        if declared is None or keyword(code, "dtype") is not None or callee_name(code.node) == "astype":
+            return ()
+        return spelling.correct(declared, self.dtype, variable)
+
+
+def _may_lose(before: str, after: str) -> bool:
+    if dtypes.is_float(before):
+        return not dtypes.is_float(after) or dtypes.is_narrower_float(after, before)
+    if dtypes.is_float(after):
+        return dtypes.value_range(before)[1] > dtypes.exact_integer_limit(after)
+    return after != "int32" and dtypes.value_range(after)[1] < dtypes.value_range(before)[1]
 
 
 def _without(cast: Code) -> Edits:
@@ -168,5 +229,5 @@ def together(alternatives: list[list[Fix]]) -> list[Fix]:
     for rank in range(max(map(len, alternatives))):
         chosen = [fixes[min(rank, len(fixes) - 1)] for fixes in alternatives]
         edits = tuple(dict.fromkeys(edit for fix in chosen for edit in fix.edits))
-        combined.append(replace(chosen[0], edits=edits, safe=all(fix.safe for fix in chosen)))
+        combined.append(replace(chosen[0], edits=edits, grade=min(fix.grade for fix in chosen)))
     return combined

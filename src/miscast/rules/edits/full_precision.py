@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model import dtypes
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.rules.edits import routes
 from miscast.source import definitions, rewrites
@@ -26,7 +26,7 @@ def on_entry(operand: Operand, dtype: str) -> Iterator[Fix]:
     if first is not None and len(given) == 1:
         name = given.pop()
         summary = f"cast `{name}` to float32 where autocast is switched off"
-        yield Fix(summary, rewrites.insert_before(first, f"{name} = {name}.float()"))
+        yield Fix(summary, rewrites.insert_before(first, f"{name} = {name}.float()"), Grade.KEEPS)
 
 
 def _start_of_region(use: Code, function: Code) -> Code | None:

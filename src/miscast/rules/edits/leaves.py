@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.rules.edits import spelling
 from miscast.source import rewrites
 from miscast.source.files import Code
@@ -18,17 +18,17 @@ def convert_before_tracking(conversion: Code) -> Iterator[Fix]:
     suffix, removal = conversion.text[len(made.text) :], rewrites.replace_method(conversion, "")
     summary = "convert it before it requires gradients"
     if callee_name(made.node) in ("Parameter", "Variable") and arguments(made):
-        yield Fix(summary, (*rewrites.append(arguments(made)[0], suffix), *removal))
+        yield Fix(summary, (*rewrites.append(arguments(made)[0], suffix), *removal), Grade.KEEPS)
     elif callee_name(made.node) == "requires_grad_" and (plain := receiver(made)) is not None:
-        yield Fix(summary, (*rewrites.append(plain, suffix), *removal))
+        yield Fix(summary, (*rewrites.append(plain, suffix), *removal), Grade.KEEPS)
     elif (
         (asked := keyword(made, "requires_grad")) is not None
         and asked.parent is not None
         and (option := _as_option(conversion))
     ) and keyword(made, option.partition("=")[0]) is None:
-        yield Fix(summary, (*rewrites.prepend(asked.parent, f"{option}, "), *removal))
+        yield Fix(summary, (*rewrites.prepend(asked.parent, f"{option}, "), *removal), Grade.KEEPS)
     if isinstance(conversion.statement.node, (ast.Assign, ast.Return)) and callee_name(made.node) != "Parameter":
-        yield Fix("make the copy a leaf", rewrites.append(conversion, ".detach().requires_grad_()"))
+        yield Fix("make the copy a leaf", rewrites.append(conversion, ".detach().requires_grad_()"), Grade.KEEPS)
 
 
 def _as_option(conversion: Code) -> str | None:

@@ -2,70 +2,35 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
-from miscast.model.operands import Gap, Holder, Operand
+from miscast.model.findings import Fix, Grade
+from miscast.model.operands import Holder, Operand
 from miscast.model.origins import How
-from miscast.model.places import Edit, Span
+from miscast.model.places import Span
 from miscast.rules.edits import variables
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
-from miscast.source.files import Code, code_at, source_file
+from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
-from miscast.source.syntax import callee_name, dotted_name, receiver, spelled, statements_after
-
-_REGISTERING = ("Parameter", "Buffer", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "Sequential")
-
-
-def assignment_of(gap: Gap, held: Operand) -> Binding | None:
-    """The statement that put the unregistered attribute into its module: of several branches, the one that ran."""
-    owner = definitions.class_named(source_file(gap.file), gap.owner) if gap.file else None
-    found = definitions.attribute_bindings(owner, gap.attribute) if owner else []
-    spans = [span for step in held.history for span in step.stack] + list(held.holder.part_built if held.holder else ())
-    ran = [code for span in spans if (code := code_at(span))]
-
-    def unlikeliness(binding: Binding) -> tuple[bool, bool]:
-        is_ruled_out = any(definitions.are_alternatives(binding.target, code) for code in ran)
-        is_registered = callee_name(binding.value.node) in _REGISTERING or binding.target.text[0] in "'\""
-        return not is_set_up_once(binding), is_ruled_out or is_registered
-
-    return min(found, key=unlikeliness, default=None)
+from miscast.source.syntax import (
+    callee_name,
+    dotted_name,
+    imported_name,
+    receiver,
+    statements_after,
+)
 
 
-def is_set_up_once(binding: Binding) -> bool:
-    function = binding.target.function
-    return function is not None and getattr(function.node, "name", "") in ("__init__", "__post_init__")
-
-
-def register(gap: Gap, binding: Binding, requires_grad: bool) -> Iterator[Fix]:
-    """Let the module know of what it holds, so that it moves it, and trains it if it is trainable."""
-    statement, value = binding.target.statement, binding.value
-    if binding.path or not isinstance(statement.node, (ast.Assign, ast.AnnAssign)):
-        return
-    if gap.holds in ("list", "dict") and gap.of != "tensors":
-        name = f"{'Module' if gap.of == 'modules' else 'Parameter'}{gap.holds.capitalize()}"
-        if container := spelled(value.file, f"torch.nn.{name}"):
-            is_empty = value.text in ("[]", "{}", "list()", "dict()")
-            edits = (
-                rewrites.replace_with(value, f"{container}()")
-                if is_empty
-                else rewrites.surround(value, f"{container}(", ")")
-            )
-            yield Fix(f"keep them in an `nn.{name}`, so that they are moved, trained and saved", edits)
-    elif gap.holds == "tensor" and is_set_up_once(binding) and len(getattr(statement.node, "targets", [0])) == 1:
-        if requires_grad and (parameter := spelled(value.file, "torch.nn.Parameter")):
-            yield Fix(
-                "make it a parameter, so that it is moved and trained", rewrites.surround(value, f"{parameter}(", ")")
-            )
-        elif not requires_grad:
-            head = replace(statement.span, end_line=value.span.line, end_column=value.span.column)
-            if "(" not in statement.file.text(head):
-                # Not persistent, so that existing checkpoints still load.
-                opening, closing = rewrites.surround(value, "", ", persistent=False)")
-                edits = Edit(head, f'self.register_buffer("{gap.attribute}", {opening.text}'), closing
-                yield Fix("register it as a buffer, so that it moves with the module", edits)
+def move_when_called(evidence: Evidence, device: str, anchor: Operand | None) -> Iterator[Fix]:
+    """For a layer that has to stay unregistered. Moving a module that is already there does nothing."""
+    for call in (code for span in evidence.stack if (code := code_at(span)) and isinstance(code.node, ast.Call)):
+        layer = call.at(getattr(call.node, "func", call.node))
+        if isinstance(layer.node, ast.Subscript) or (isinstance(layer.node, ast.Name) and not imported_name(layer)):
+            for expression in variables.device_expressions(evidence, call, device, anchor)[:1]:
+                edits = rewrites.append(layer, variables.move_suffix(expression))
+                yield Fix("move the layer when it is called", edits, Grade.EXACT)
+            return
 
 
 def constructions(holder: Holder) -> list[Code]:
@@ -80,7 +45,9 @@ def move_when_built(evidence: Evidence, holder: Holder, device: str, anchor: Ope
             return
         for expression in variables.device_expressions(evidence, call, device, anchor)[:1]:
             what = "the model" if holder.part_is_whole_model else f"`{holder.part_name}`"
-            yield Fix(f"move {what} to the same device", rewrites.append(call, variables.move_suffix(expression)))
+            yield Fix(
+                f"move {what} to the same device", rewrites.append(call, variables.move_suffix(expression)), Grade.EXACT
+            )
         if not isinstance(call.statement.node, ast.Return) and call.function and not _is_returned(call):
             return
 
@@ -95,7 +62,11 @@ def move_on_the_way(evidence: Evidence, holder: Holder, device: str, anchor: Ope
     for hop in found.route()[1:] if found else ():
         expressions = variables.device_expressions(evidence, hop.code, device, anchor) if hop.binding else []
         for expression in expressions[:1]:
-            yield Fix("move the model to the same device", rewrites.append(hop.code, variables.move_suffix(expression)))
+            yield Fix(
+                "move the model to the same device",
+                rewrites.append(hop.code, variables.move_suffix(expression)),
+                Grade.EXACT,
+            )
 
 
 def move_before_use(evidence: Evidence, holder: Holder, device: str, anchor: Operand | None) -> Iterator[Fix]:
@@ -108,7 +79,7 @@ def move_before_use(evidence: Evidence, holder: Holder, device: str, anchor: Ope
         for later in statements_after(statement) if name else ():
             if expressions := variables.device_expressions(evidence, later, device, anchor):
                 line = f"{name}{variables.move_suffix(expressions[0])}"
-                yield Fix("move the model to the same device", rewrites.insert_before(later, line))
+                yield Fix("move the model to the same device", rewrites.insert_before(later, line), Grade.EXACT)
                 return
 
 
@@ -122,11 +93,11 @@ def move_back(evidence: Evidence, moved: Code, device: str, anchor: Operand | No
     known = variables.device_expressions(evidence, moved, device, anchor)
     summary = "move the model back afterwards"
     if expression := next((each for each in known if each not in (own, f"{model.text}.device")), None):
-        yield Fix(summary, rewrites.insert_after(last, model.text + variables.move_suffix(expression)))
+        yield Fix(summary, rewrites.insert_after(last, model.text + variables.move_suffix(expression)), Grade.KEEPS)
     elif is_moved_to_be_saved(moved) and (name := _unused_name(moved, "device", "original_device")):
         remember = rewrites.insert_before(statement, f"{name} = {own}")
         move = rewrites.insert_after(last, f"{model.text}.to({name})")
-        yield Fix(summary, remember + move if remember and move else ())
+        yield Fix(summary, remember + move if remember and move else (), Grade.KEEPS)
 
 
 def _unused_name(place: Code, *names: str) -> str | None:
@@ -167,7 +138,9 @@ def move_sooner(anchor: Operand, built: tuple[Span, ...]) -> Iterator[Fix]:
     if first_use is not None and all(
         definitions.binding_of(each, first_use) == definitions.binding_of(each, moved) for each in needed
     ):
-        yield Fix(f"move `{name}` before anything is built from it", rewrites.move_before(statement, first_use))
+        yield Fix(
+            f"move `{name}` before anything is built from it", rewrites.move_before(statement, first_use), Grade.KEEPS
+        )
 
 
 def _is_returned(call: Code) -> bool:

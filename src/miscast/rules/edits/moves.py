@@ -1,11 +1,11 @@
 """Edits that put data on another device."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.methods import CONVERSIONS
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
@@ -52,9 +52,11 @@ class Move:
         found = [*assign_result(code_at(self.operand.discarded)), *self._whole_batch()]
         if self.origin is not None and self.origin.step.how is How.MOVED:
             return [*found, *self._correct_bare_move(self.origin), *self.at_use(), *self._on_the_way()]
-        is_a_part = self.origin is not None and routes.takes_a_part(self.origin.route)
-        ordered = [self._on_the_way(), self._at_origin()] if is_a_part else [self._at_origin(), self._on_the_way()]
-        return [*found, *self._when_loaded(), *ordered[0], *ordered[1], *self.at_use()]
+        route = self.origin.route if self.origin else ()
+        whole = [*self._when_loaded(), *self._at_origin()]
+        if routes.takes_a_part(route):
+            return [*found, *self._on_the_way(), *self.at_use(), *(fix.at_most(Grade.IF_SAME) for fix in whole)]
+        return [*found, *(fix.at_most(_grade_along(route)) for fix in whole), *self._on_the_way(), *self.at_use()]
 
     def advice(self, name: str) -> str:
         if self.device == "cpu":
@@ -63,9 +65,10 @@ class Move:
 
     def at_use(self) -> Iterator[Fix]:
         use = routes.use_of(self.operand)
-        if use is not None and not isinstance(getattr(use.node, "ctx", None), ast.Store):
+        if use is not None and not routes.is_written(self.operand, use):
             for expression in ['"cpu"'] if self.device == "cpu" else self._expressions(use)[:1]:
-                yield Fix(f"move it to {self._there} for this use", rewrites.append(use, move_suffix(expression)))
+                edits = rewrites.append(use, _suffix(expression, use))
+                yield Fix(f"move it to {self._there} for this use", edits, Grade.EXACT)
 
     def _at_origin(self) -> Iterator[Fix]:
         origin = self.origin
@@ -82,30 +85,34 @@ class Move:
         for expression in self._expressions(code)[:2]:
             is_leaf = keyword(code, "requires_grad") is not None
             if callee_name(code.node) in _TAKES_DEVICE and (expression != BARE_CUDA or is_leaf):
-                yield Fix(f"make it on {self._there}", rewrites.set_keyword(code, "device", expression))
+                yield Fix(f"make it on {self._there}", rewrites.set_keyword(code, "device", expression), Grade.KEEPS)
             elif not is_leaf:
                 yield Fix(
                     f"move it to {self._there} where it is made",
-                    rewrites.append(_end_of_chain(code), move_suffix(expression)),
+                    rewrites.append(_end_of_chain(code), _suffix(expression, code)),
+                    Grade.KEEPS,
                 )
 
     def _when_loaded(self) -> Iterator[Fix]:
         code = self.origin.code if self.origin and self.origin.step.how is How.LOADED else None
         if code is not None and called_import(code) == "torch.load" and len(arguments(code)) == 1:
             for expression in self._expressions(code)[:1]:
-                yield Fix(f"load it onto {self._there}", rewrites.set_keyword(code, "map_location", expression))
+                yield Fix(
+                    f"load it onto {self._there}", rewrites.set_keyword(code, "map_location", expression), Grade.KEEPS
+                )
 
     def _on_the_way(self) -> Iterator[Fix]:
         route = self.origin.route if self.origin else ()
         if routes.takes_a_part(route):
             route = route[next((at for at, hop in enumerate(route) if not hop.path or _unpacks(hop)), len(route)) :]
         settled = routes.settled_places(route)
-        for hop in route:
+        for at, hop in enumerate(route):
             if hop.binding is not None and _unpacks(hop):
                 yield from self._after_unpacking(hop.binding)
             elif hop.code in settled:
                 for expression in self._expressions(hop.code)[:1]:
-                    yield Fix(f"move it to {self._there}", rewrites.append(hop.code, move_suffix(expression)))
+                    edits = rewrites.append(hop.code, _suffix(expression, hop.code))
+                    yield Fix(f"move it to {self._there}", edits, _grade_along(route[at:]))
 
     def _after_unpacking(self, binding: Binding) -> Iterator[Fix]:
         """One line that moves the value, and with it those of its neighbours that nothing else moves."""
@@ -126,8 +133,8 @@ class Move:
         ]
         for expression in self._expressions(following)[:1]:
             for chosen in (wanted, [target.text]) if wanted else ([target.text],):
-                line = f"{', '.join(chosen)} = {', '.join(name + move_suffix(expression) for name in chosen)}"
-                yield Fix(f"move the batch to {self._there}", _insert_after_binding(binding, line))
+                line = f"{', '.join(chosen)} = {', '.join(name + _suffix(expression, following) for name in chosen)}"
+                yield Fix(f"move the batch to {self._there}", _insert_after_binding(binding, line), Grade.KEEPS)
 
     def _whole_batch(self) -> Iterator[Fix]:
         """One move for a dict of tensors, unless the program already moves its entries one by one."""
@@ -149,7 +156,7 @@ class Move:
                 moved = f"value{suffix}" + ' if hasattr(value, "to") else value' * (kind == "mixed batch")
                 whole = f"{{key: {moved} for key, value in {code.text}.items()}}"
                 line = f"{code.text} = " + (f"{code.text}.to({expression})" if kind == "movable batch" else whole)
-                yield Fix(f"move the whole batch to {self._there}", _insert_after_binding(bound, line))
+                yield Fix(f"move the whole batch to {self._there}", _insert_after_binding(bound, line), Grade.KEEPS)
                 return
 
     def _correct_bare_move(self, origin: Origin) -> Iterator[Fix]:
@@ -160,11 +167,13 @@ class Move:
         given = arguments(code)
         declared = spelling.declaration_in(code) if callee_name(code.node) == "type" else None
         if declared is not None and declared.dtype and (suffix := spelling.torch_cast(code.file, declared.dtype)):
-            yield Fix("cast it without moving it", rewrites.replace_method(code, suffix))
+            yield Fix("cast it without moving it", rewrites.replace_method(code, suffix), Grade.KEEPS)
         is_bare = callee_name(code.node) == "cuda" and not given
         if is_bare or (callee_name(code.node) == "to" and [each.text.strip("'\"") for each in given] == ["cuda"]):
             for expression in self._expressions(code)[:1]:
-                yield Fix(f"move it to {self._there}", rewrites.replace_method(code, move_suffix(expression)))
+                yield Fix(
+                    f"move it to {self._there}", rewrites.replace_method(code, move_suffix(expression)), Grade.KEEPS
+                )
 
     def _expressions(self, place: Code) -> list[str]:
         return variables.device_expressions(self.evidence, place, self.device, self.anchor)
@@ -174,6 +183,25 @@ class Move:
         if self.device == "cpu":
             return "the CPU"
         return "the model's device" if self.anchor and self.anchor.role is Role.WEIGHT else "the same device"
+
+
+def _grade_along(route: Sequence[Hop]) -> Grade:
+    """A move keeps every value, but not the memory that a view shares, and it may take more than the use needs."""
+    is_a_view = bool(route) and isinstance(route[0].code.node, ast.Subscript) and routes.has_other_readers(route)
+    is_doubtful = is_a_view or routes.shares_an_array(route) or routes.may_take_a_part(route)
+    return Grade.IF_SAME if is_doubtful else Grade.KEEPS
+
+
+def _suffix(expression: str, place: Code) -> str:
+    """The move, which does not block if the moves beside it do not."""
+    statement, suffix = place.statement, move_suffix(expression)
+    block = [statement.at(each) for each in ast.iter_child_nodes(statement.parent_node or statement.node)]
+    at = block.index(statement) if statement in block else 0
+    beside = (each for each in block[max(at - 2, 0) : at + 3] if not hasattr(each.node, "body"))
+    options = (keyword(code, "non_blocking") for each in beside for code in each.walk())
+    if expression == '"cpu"' or not any(option is not None and option.text == "True" for option in options):
+        return suffix  # a copy to the CPU that does not block is read before it has arrived
+    return f"{suffix[:-1]}{'' if suffix.endswith('()') else ', '}non_blocking=True)"
 
 
 def assign_result(call: Code | None) -> Iterator[Fix]:
@@ -189,7 +217,7 @@ def assign_result(call: Code | None) -> Iterator[Fix]:
         target, within=loop if loop and isinstance(loop.node, ast.For) else None
     ):
         return  # rebinding the name would change nothing that the program reads
-    yield Fix("assign the result", rewrites.prepend(call, f"{target.text} = "))
+    yield Fix("assign the result", rewrites.prepend(call, f"{target.text} = "), Grade.KEEPS)
 
 
 def converted_variable(call: Code) -> Code | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.origins import How
 from miscast.rules.edits import routes, variables
@@ -37,7 +37,11 @@ class Placement:
         code = self.origin.code if self.origin and self.origin.step.how is How.MOVED else None
         if code is not None and (written := _device_argument(code)) is not None:
             for expression in self._expressions(code)[:2]:
-                yield Fix("put it on the same device in the first place", rewrites.replace_with(written, expression))
+                yield Fix(
+                    "put it on the same device in the first place",
+                    rewrites.replace_with(written, expression),
+                    Grade.KEEPS,
+                )
 
     def _at_use(self) -> Iterator[Fix]:
         use = routes.use_of(self.operand) or code_at(self.operand.span if self.operand.path else None)
@@ -45,7 +49,9 @@ class Placement:
         for expression in self._expressions(use)[:1] if use and function else ():
             assert use is not None
             yield Fix(
-                "copy it to the same device for this use", rewrites.surround(use, f"{function}(", f", {expression})")
+                "copy it to the same device for this use",
+                rewrites.surround(use, f"{function}(", f", {expression})"),
+                Grade.EXACT,
             )
 
     def _expressions(self, place: Code) -> list[str]:

@@ -3,11 +3,11 @@
 import ast
 from collections.abc import Sequence
 
-from miscast.model.operands import Operand
+from miscast.model.operands import Operand, Role
 from miscast.source import definitions
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop
-from miscast.source.syntax import callee_name
+from miscast.source.syntax import arguments, callee_name, dotted_name
 
 _REARRANGING = frozenset({
     "view", "reshape", "squeeze", "unsqueeze", "flatten", "ravel", "t", "transpose", "permute", "expand",
@@ -17,11 +17,19 @@ _REARRANGING = frozenset({
     "enumerate", "zip", "iter", "next", "list", "tuple", "tqdm", "to_numpy", "device_put", "expand_dims",
     "swapaxes",
 })  # fmt: skip
+_SHARING = ("from_numpy", "as_tensor", "frombuffer")
+_SIZES = ("shape", "size", "ndim", "dim", "numel", "dtype", "device")
 
 
 def use_of(operand: Operand) -> Code | None:
     """The operand's own expression at the fault, where a conversion affects nothing else."""
     return code_at(operand.span) if operand.is_span_exact else None
+
+
+def is_written(operand: Operand, use: Code) -> bool:
+    """Whether the call writes into the operand. Converted there, it would write into a copy."""
+    is_state = operand.role is Role.DESTINATION or operand.parameter.startswith("running_")
+    return is_state or isinstance(getattr(use.node, "ctx", None), ast.Store)
 
 
 def computes(hop: Hop, earlier: Hop | None) -> bool:
@@ -60,6 +68,40 @@ def serves_others(code: Code) -> bool:
     )
 
 
+def has_other_readers(route: Sequence[Hop]) -> bool:
+    """Whether a variable on the route is also read for something else, which an edit before it would reach too."""
+    on_the_way = {hop.code for hop in route}
+    for target in (hop.binding.target for hop in route if hop.binding):
+        is_local = isinstance(target.node, ast.Name) and target.function is not None
+        scope = target.function if is_local and target.function else target.at(target.file.tree)
+        reads = (each for each in scope.walk() if isinstance(getattr(each.node, "ctx", None), ast.Load))
+        for read in (each for each in reads if dotted_name(each.node) == target.text and each not in on_the_way):
+            if not _asks_for_size(read) and (read.function != target.function or read.span > target.statement.span):
+                return True
+    return False
+
+
+def shares_an_array(route: Sequence[Hop]) -> bool:
+    """Whether the route starts at a view of an array that the program uses again. A copy would not follow the array."""
+    view = next((hop.code for hop in route if callee_name(hop.code.node) in _SHARING and arguments(hop.code)), None)
+    array = arguments(view)[0] if view else None
+    while array is not None and isinstance(array.node, ast.Subscript):
+        array = array.at(array.node.value)
+    if view is None or array is None or not (name := dotted_name(array.node)):
+        return False
+    uses = (each for each in view.file.walk() if dotted_name(each.node) == name and not _asks_for_size(each))
+    is_global = isinstance(array.node, ast.Attribute) or view.function is None
+    return any(
+        each.span.line > view.span.end_line if each.function == view.function else is_global and each.function
+        for each in uses
+    )
+
+
+def _asks_for_size(read: Code) -> bool:
+    parent = read.parent_node
+    return getattr(parent, "attr", None) in _SIZES or (parent is not None and callee_name(parent) == "len")
+
+
 def settled_places(route: Sequence[Hop], after_computing: bool = False) -> list[Code]:
     """The expressions on the route whose value is assigned, returned or passed on, nearest to the origin first."""
     start = 0
@@ -85,6 +127,13 @@ def takes_a_part(route: Sequence[Hop]) -> bool:
         return False  # working storage, and no dataset
     looped = any(hop.binding and isinstance(hop.binding.target.statement.node, ast.For) for hop in route)
     return looped or any(isinstance(hop.code.node, ast.Subscript) and _is_looped_index(hop.code) for hop in route)
+
+
+def may_take_a_part(route: Sequence[Hop]) -> bool:
+    """Whether rows are picked from data that the route starts with, in a loop that the source may not show."""
+    picks = (node.slice for hop in route[1:] if isinstance(node := hop.code.node, ast.Subscript))
+    is_data = bool(route) and callee_name(route[0].code.node) in ("load", "tensor", "rand", "randn", *_SHARING)
+    return is_data and any(not isinstance(pick, ast.Constant | ast.Tuple) for pick in picks)
 
 
 def _is_looped_index(subscript: Code) -> bool:

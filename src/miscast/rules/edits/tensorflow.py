@@ -2,10 +2,9 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
 
 from miscast.model import dtypes
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.origins import ARRAY, How
 from miscast.rules.edits import csv_defaults, literals, routes, spelling
 from miscast.rules.edits.casts import Cast
@@ -30,6 +29,7 @@ _CHOSEN_BY = {
     "Variable": ("dtype", 6, "any"),
 }
 _NUMPY_TAKES_DTYPE = ("array", "asarray", "zeros", "ones", "empty", "full", "eye", "arange", "linspace")
+_LARGEST_WEIGHT = 1e4  # larger values may be times or ids
 _NOT_ARRAYS = (ast.List, ast.ListComp, ast.Tuple, ast.Constant)
 
 
@@ -38,8 +38,14 @@ class TensorFlowCast(Cast):
         if self.dtype in dtypes.HALF and self._outlives_the_call:
             return list(self.at_use())  # under mixed precision, state stays in float32
         if "doubt" in self.evidence.details:
-            return [replace(fix, safe=False) for fix in super().fixes()]
+            return [fix.at_most(Grade.UNSAFE) for fix in super().fixes()]
         return super().fixes()
+
+    def _grade_at_origin(self, origin: Origin) -> Grade:
+        """A variable is a weight or a running total, whose dtype has to be that of what updates it."""
+        is_variable = origin.code is not None and called_import(origin.code) == "tensorflow.Variable"
+        is_large = self.operand.values is not None and self.operand.values.magnitude > _LARGEST_WEIGHT
+        return Grade.KEEPS if is_variable and not is_large else super()._grade_at_origin(origin)
 
     @property
     def _outlives_the_call(self) -> bool:

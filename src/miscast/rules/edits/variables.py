@@ -1,6 +1,7 @@
 """Expressions for a device or a dtype that are in scope at a place in the user's code, the most natural first."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
@@ -8,11 +9,13 @@ from miscast.model.operands import Operand
 from miscast.model.origins import How
 from miscast.model.scopes import Variable
 from miscast.source import definitions
-from miscast.source.files import Code, code_at
+from miscast.source.certainty import is_always_bound, may_be_none
+from miscast.source.files import Code, code_at, source_file
 from miscast.source.syntax import arguments, callee_name, dotted_name, is_plain_reference, root_name
 
 BARE_CUDA = '"cuda"'
 """Stands for `.cuda()` in a script that already calls it unconditionally."""
+_OPTION = re.compile(r"--(no.|use.|disable.)?(device|cuda|gpu|cpu)")
 
 
 def visible(evidence: Evidence, place: Code) -> list[Variable]:
@@ -23,7 +26,12 @@ def visible(evidence: Evidence, place: Code) -> list[Variable]:
     found = {}
     for name in dict.fromkeys(names):
         for variable in scopes[name].variables if name in scopes else ():
-            if variable.name not in found and _is_set(variable, place, is_global=not name):
+            is_new = variable.name not in found
+            if (
+                is_new
+                and _is_set(variable, place, is_global=not name)
+                and is_always_bound(root_of(variable.name), place)
+            ):
                 found[variable.name] = variable
     return list(found.values())
 
@@ -34,10 +42,10 @@ def device_expressions(evidence: Evidence, place: Code, device: str, anchor: Ope
     borrowed = [f"{name}.device" for name in _tensor_names(here, place, anchor)]
     models = [each.name for each in here if each.kind == "model" and _is_local(root_of(each.name), place)]
     borrowed += [f"next({name}.parameters()).device" for name in models[:1]]
-    idiom = list(_as_the_anchor_was_moved(place, anchor, device))
+    idiom = list(_as_the_anchor_was_moved(evidence, place, anchor, device))
     function = place.function
     if function is None:
-        return [*named[:1], *idiom, *borrowed[:1]]
+        return [*named[:1], *borrowed[:1], *idiom] if _can_choose(evidence) else [*named[:1], *idiom, *borrowed[:1]]
     mentioned = {dotted_name(code.node) for code in function.walk()}
     listed = definitions.parameter_names(function)
     at_hand = [name for name in named if name in mentioned or name in listed]
@@ -50,7 +58,7 @@ def device_expressions(evidence: Evidence, place: Code, device: str, anchor: Ope
         else [name for name in listed if {f"{name}.{use}" for use in ("shape", "size", "cpu")} & mentioned]
     )
     guessed += [f"{name}.device" for name in sized if name != "self"]
-    guessed = [each for each in guessed if not _is_none_at(root_of(each), place)]
+    guessed = [each for each in guessed if not (_is_none_at(root_of(each), place) or may_be_none(root_of(each), place))]
     ordered = [*named[:1], *borrowed[:1]] if _is_driver(function) else [*borrowed[:1], *named[:1]]
     # A layer should not depend on a script's global, even though the global is the surer of the two.
     ordered = (
@@ -87,6 +95,8 @@ def _tensor_names(variables: list[Variable], place: Code, anchor: Operand | None
         for each in variables
         if each.kind == "tensor" and _is_local(root_of(each.name), place) and each.name != "_"
     ]
+    is_at_the_fault = code is not None and code.statement == place.statement
+    names = [name for name in names if (name == met and is_at_the_fault) or not may_be_none(root_of(name), place)]
     return sorted(names, key=lambda name: (name != met, name not in own, name not in listed, "." in name))
 
 
@@ -131,7 +141,7 @@ def _is_set(variable: Variable, place: Code, is_global: bool) -> bool:
     return not is_assigned_here or root == "self" or definitions.binding_of(variable.name, place) is not None
 
 
-def _as_the_anchor_was_moved(place: Code, anchor: Operand | None, device: str) -> Iterator[str]:
+def _as_the_anchor_was_moved(evidence: Evidence, place: Code, anchor: Operand | None, device: str) -> Iterator[str]:
     """The script's own way to reach the device, when it has no variable for it."""
     moved = next((step for step in anchor.history if step.how is How.MOVED and step.stack), None) if anchor else None
     call = code_at(moved.stack[0]) if moved and moved.device == device else None
@@ -143,12 +153,26 @@ def _as_the_anchor_was_moved(place: Code, anchor: Operand | None, device: str) -
     written = given[0].text if given else BARE_CUDA
     branch = call.enclosing(ast.If, ast.IfExp)
     if branch is None or "__name__" in branch.text.partition("\n")[0]:
-        yield written
+        yield from [] if _can_choose(evidence) else [written]
     elif isinstance(branch.node, (ast.If, ast.IfExp)) and branch.file is place.file:
-        test = branch.at(branch.node.test)
-        is_known = is_plain_reference(test.node) and definitions.binding_of(root_name(test.node) or "", place)
-        if is_known or callee_name(test.node) == "is_available":
+        test, root = branch.at(branch.node.test), root_name(branch.node.test) or ""
+        is_known = (
+            is_plain_reference(test.node) and definitions.binding_of(root, place) and is_always_bound(root, place)
+        )
+        otherwise = branch.node.orelse if isinstance(branch.node, ast.If) else [branch.node.orelse]
+        is_if_true = not any(branch.at(each).contains(call) for each in otherwise)
+        if is_if_true and (is_known or callee_name(test.node) == "is_available"):
             yield f'{written} if {test.text} else "cpu"'
+
+
+def _can_choose(evidence: Evidence) -> bool:
+    """Whether the program asks if there is a GPU, other than to insist on one, or takes its device as an option."""
+    for path in {scope.file for scope in evidence.scopes}:
+        for code in source_file(path).walk():
+            is_question = callee_name(code.node) == "is_available" and not isinstance(code.statement.node, ast.Assert)
+            if is_question or (isinstance(code.node, ast.Constant) and _OPTION.fullmatch(str(code.node.value))):
+                return True
+    return False
 
 
 def _qualified_name(owner: Code) -> str:

@@ -2,12 +2,14 @@
 
 import ast
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from miscast.messages.redaction import redacted
 from miscast.model.evidence import Evidence
-from miscast.model.findings import Finding, Fix, Kind, Label, Note, Severity
+from miscast.model.findings import Finding, Fix, Grade, Kind, Label, Note, Severity
 from miscast.model.operands import Operand
 from miscast.model.places import Span
+from miscast.rules.edits import callers
 from miscast.rules.shared.wording import label_of, name_of
 from miscast.source.files import code_at
 from miscast.source.syntax import imported_name
@@ -30,7 +32,11 @@ def draft(
     notes: Iterable[Note] = (),
     advice: str | None = None,
     fixes: Iterable[Fix] = (),
+    keeps_results: bool = False,
 ) -> Finding:
+    """A program with a warning works, so an edit for one is unsafe unless the rule says that it `keeps_results`."""
+    if severity != "error" and not keeps_results:
+        fixes = (fix.at_most(Grade.UNSAFE) for fix in fixes)
     location = evidence.stack[0] if evidence.stack else None
     candidates = _best_first(fixes)
     labels, unlabelled = _labels(evidence, culprits, others, with_device=kind == "device")
@@ -84,9 +90,13 @@ def _copies_another_tensor(evidence: Evidence, origin: Span | None, kind: Kind) 
 def _best_first(fixes: Iterable[Fix]) -> tuple[Fix, ...]:
     distinct: dict[object, Fix] = {}
     for fix in fixes:
-        if fix.edits:
-            distinct.setdefault(fix.edits, fix)
-    return tuple(sorted(distinct.values(), key=lambda fix: not fix.safe)[:MAX_CANDIDATES])
+        if fix.edits and callers.are_respected_by(fix.edits):
+            known = distinct.get(fix.edits, fix)
+            is_exact = fix.grade is Grade.EXACT and not known.grade.changes_results
+            distinct[fix.edits] = replace(known, grade=fix.grade) if is_exact else known
+    ordered = sorted(distinct.values(), key=lambda fix: fix.grade is Grade.UNSAFE)
+    last_resort = [fix for fix in ordered[MAX_CANDIDATES:] if fix.grade is Grade.EXACT][-1:]
+    return (*ordered[:MAX_CANDIDATES], *last_resort)
 
 
 def _labels(

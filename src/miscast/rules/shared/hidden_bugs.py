@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from miscast.model import dtypes
-from miscast.model.findings import Fix
+from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.model.places import Edit
@@ -13,6 +13,7 @@ from miscast.rules.edits import routes, spelling
 from miscast.rules.edits.casts import Cast
 from miscast.rules.shared import remedies, wording
 from miscast.source import rewrites
+from miscast.source.syntax import receiver
 
 
 @dataclass(frozen=True)
@@ -27,41 +28,35 @@ def behind(cast: Cast) -> HiddenBug | None:
     if "not a parameter" in cast.evidence.details:
         explanation = "it looks like a counter, a key or data, which would be trained if it were a float"
         return HiddenBug(explanation, "keep it out of the argument that is differentiated, or pass `allow_int=True`")
-    return _ids_in_half_precision(cast) or _truncated_earlier(cast) or _unscaled_pixels(cast) or _lossy(cast)
+    return _ids_in_a_float(cast) or _truncated_earlier(cast) or _unscaled_pixels(cast) or _lossy(cast)
 
 
-def floor_division(cast: Cast, safe: bool) -> Iterator[Fix]:
+def floor_division(cast: Cast, grade: Grade) -> Iterator[Fix]:
     code = cast.origin.code if cast.origin and cast.origin.step.how is How.COMPUTED else None
     if not dtypes.is_integer(cast.dtype):
         return
     if code is not None and isinstance(node := code.node, ast.BinOp) and isinstance(node.op, ast.Div):
         gap = rewrites.between(code.at(node.left).span, code.at(node.right).span)
         yield Fix(
-            "divide with `//`, which keeps integers", (Edit(gap, code.file.text(gap).replace("/", "//", 1)),), safe
+            "divide with `//`, which keeps integers", (Edit(gap, code.file.text(gap).replace("/", "//", 1)),), grade
         )
 
 
-def _ids_in_half_precision(cast: Cast) -> HiddenBug | None:
+def _ids_in_a_float(cast: Cast) -> HiddenBug | None:
     operand = cast.operand
-    if (
-        operand.role is not Role.INDEX
-        or operand.dtype not in dtypes.HALF
-        or (operand.values and not operand.values.whole)
-    ):
+    if operand.role is not Role.INDEX or not dtypes.is_float(operand.dtype):
         return None
-    limit = dtypes.exact_integer_limit(operand.dtype)
-    is_intact = operand.values is not None and operand.values.magnitude <= limit
+    limit, values = dtypes.exact_integer_limit(operand.dtype), operand.values
+    is_intact = values is not None and values.magnitude < limit  # the next number is rounded to the limit
+    if (values and not values.whole) or (operand.dtype not in dtypes.HALF and (is_intact or values is None)):
+        return None
     explanation = f"{operand.dtype} holds whole numbers exactly only up to {limit}, so larger ids "
     explanation += "would be rounded" if is_intact else "have already been rounded, and no cast can bring them back"
-    fixes = list(cast.at_origin())
+    fixes = [replace(fix, grade=Grade.RESTORES) for fix in cast.at_origin()]
     code = cast.origin.code if cast.origin and cast.origin.is_written_out else None
     declared = spelling.declaration_in(code) if code is not None else None
     if not fixes and declared is not None and declared.argument is not None:
-        fixes = [
-            Fix(
-                "leave the dtypes of the batch alone", rewrites.remove_argument(declared.call, declared.argument), False
-            )
-        ]
+        fixes = [Fix("leave the dtypes of the batch alone", rewrites.remove_argument(declared.call, declared.argument))]
     return HiddenBug(explanation, "keep ids as integers, and cast only the floating-point tensors", fixes, is_intact)
 
 
@@ -75,7 +70,11 @@ def _truncated_earlier(cast: Cast) -> HiddenBug | None:
     if not was_float or not dtypes.is_float(cast.dtype) or is_labels or operand.dtype in ("uint8", "int8"):
         return None
     explanation = "that cast cut off the fractions and the gradient, and casting back would not restore them"
-    fixes = [replace(fix, safe=earlier[0].how is not How.LAYER) for fix in cast.at_origin()]
+    source = receiver(origin.code) if origin.code else None
+    # `(x / width).long()` puts values into bins on purpose.
+    is_accident = earlier[0].how is not How.LAYER and not (source and isinstance(source.node, ast.BinOp))
+    is_accident = is_accident and not routes.has_other_readers(origin.route)
+    fixes = [replace(fix, grade=Grade.RESTORES if is_accident else Grade.UNSAFE) for fix in cast.at_origin()]
     return HiddenBug(explanation, f"remove the cast to {operand.dtype}", fixes)
 
 
@@ -87,7 +86,7 @@ def _unscaled_pixels(cast: Cast) -> HiddenBug | None:
         return None
     use = routes.use_of(operand)
     explanation = f"its values run up to {operand.values.highest:.0f}, like pixels that were never scaled to [0, 1]"
-    fixes = [Fix("scale it to [0, 1]", rewrites.append(use, " / 255"), safe=False)] if use is not None else []
+    fixes = [Fix("scale it to [0, 1]", rewrites.append(use, " / 255"))] if use is not None else []
     return HiddenBug(explanation, "give it the same scaling as the data that the model was trained on", fixes)
 
 
@@ -98,7 +97,7 @@ def _lossy(cast: Cast) -> HiddenBug | None:
     name = wording.name_of(cast.operand, cast.evidence)
     if "string" in (cast.operand.dtype, cast.dtype):
         return HiddenBug(loss, "encode the text as numbers first, with a lookup table or a parser")
-    fixes = [*floor_division(cast, safe=False), *(replace(fix, safe=False) for fix in cast.at_use())]
+    fixes = [*floor_division(cast, Grade.UNSAFE), *(fix.at_most(Grade.UNSAFE) for fix in cast.at_use())]
     advice = f"decide how {name} should become {cast.dtype}, and say so in the code"
     values = cast.operand.values
     if (

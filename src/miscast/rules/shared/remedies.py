@@ -1,5 +1,7 @@
 """Chooses, among the casts that an operation would accept, the one that the program meant."""
 
+from dataclasses import replace
+
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
 from miscast.model.operands import Operand, Role
@@ -7,11 +9,22 @@ from miscast.model.origins import How
 from miscast.model.verdicts import Conversion, Repair
 
 _LOSSY = 1000
+_PRODUCTS = ("mm", "matmul", "mv", "dot", "einsum", "conv")
 
 
 def choose(evidence: Evidence) -> Repair | None:
     remedies = _assumed(evidence.operands) if evidence.remedies is None else evidence.remedies
-    return min(remedies, key=lambda remedy: _cost(remedy, evidence), default=None)
+    best = min(remedies, key=lambda remedy: _cost(remedy, evidence), default=None)
+    return best and _kept_exact(best, evidence)
+
+
+def _kept_exact(remedy: Repair, evidence: Evidence) -> Repair:
+    """Sums of products of integers soon leave the range in which float32 holds them, unless they only count ones."""
+    is_product = any(name in evidence.operation for name in _PRODUCTS) and dtypes.is_integer(remedy.result_dtype or "")
+    is_count = all(each.values is not None and each.values.binary for each in evidence.operands)
+    if not is_product or is_count or any(str(each.device).startswith("mps") for each in evidence.operands):
+        return remedy
+    return replace(remedy, conversions=tuple(replace(each, dtype="float64") for each in remedy.conversions))
 
 
 def firmness(operand: Operand) -> int:

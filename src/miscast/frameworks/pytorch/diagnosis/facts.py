@@ -37,9 +37,15 @@ def describe(value: Any, parameter: str, role: Role = Role.DATA) -> Operand:
             role,
             requires_grad=value.requires_grad,
             is_view=value._is_view(),
-            values=None if role is Role.WEIGHT else summarise(value),
+            is_shared=role is Role.DESTINATION and tags.has_alias(value),
+            values=None if role is Role.WEIGHT else summarise(_whole(value) if role is Role.DESTINATION else value),
             history=steps_of(tags.link_of(value)),
         )
+
+
+def _whole(tensor: Tensor) -> Tensor:
+    """A view can get another dtype only with the rest of its base."""
+    return tensor if tensor._base is None else tensor._base
 
 
 def summarise(tensor: Tensor) -> Values | None:

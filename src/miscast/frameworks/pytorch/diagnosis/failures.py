@@ -1,6 +1,7 @@
 """What happens when an intercepted call raises. Everything that takes time to import waits for the first failure."""
 
 from traceback import walk_tb
+from types import SimpleNamespace
 from typing import Any
 
 from miscast.frameworks import active, guard
@@ -12,6 +13,7 @@ _INTERCEPTORS = (__name__, "miscast.frameworks.pytorch.mode")
 
 UNREPAIRED: Any = object()
 MAX_REPAIRS_PER_CALL = 3
+tally = SimpleNamespace(repairs=0)
 
 
 def was_submitted(error: BaseException) -> bool:
@@ -37,6 +39,7 @@ def recover(error: Exception, handler: Handler, func: Function, args: Args, kwar
                 is_repaired = call is not None and call.submit(error)
             if call is None or not is_repaired:
                 break
+            tally.repairs += 1
             try:
                 return call.run()
             except Exception as next_error:

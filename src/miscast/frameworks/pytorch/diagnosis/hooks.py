@@ -19,10 +19,10 @@ _STOCK_RECURRENT_FORWARDS = (nn.RNN.forward, nn.LSTM.forward, nn.GRU.forward)
 def install(patches: Patches) -> None:
     modules.install(patches)
     loaders.install(patches)
-    if max_steps := active.host.settings.max_steps:
+    if active.host.settings.counts_steps:
         from miscast.frameworks.pytorch import steps
 
-        steps.install(patches, max_steps)
+        steps.install(patches)
     patches.wrap(nn.Module, "_apply", _convert_module)
     patches.wrap(ExceptionWrapper, "__init__", _wrap_workers_error)
     if active.host.settings.keep_going:

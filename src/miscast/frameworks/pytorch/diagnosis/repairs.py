@@ -1,6 +1,7 @@
 """A call that failed: its evidence, and its second run with converted operands."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from miscast.frameworks.pytorch.diagnosis.gather import gather
 from miscast.frameworks.pytorch.diagnosis.slots import Slot, slots_of, with_values
 from miscast.model.evidence import Evidence, Symptom
 from miscast.model.operands import Role
+from miscast.model.origins import How
 from miscast.model.verdicts import Conversion, Repair
 from miscast.source.frames import Frame, live_frames, traceback_frames
 from miscast.source.handlers import Fate, fate_of, unrepairable_if_kept
@@ -56,7 +58,8 @@ class FailedCall:
                 converted[slot] = slot.value.astype(conversion.dtype)
                 continue
             if (key := (id(slot.value), conversion.dtype, conversion.device)) not in copies:
-                copies[key] = convert(slot.value, conversion)
+                is_for_numpy = name_of(self._func) in ("numpy", "__array__") and conversion.device == "cpu"
+                copies[key] = _seen_from_cpu(slot.value) if is_for_numpy else convert(slot.value, conversion)
             converted[slot] = copies[key]
             if slot.role is Role.DESTINATION and conversion.dtype:
                 with torch._C.DisableTorchFunction():
@@ -138,6 +141,16 @@ def convert(tensor: Tensor, conversion: Conversion) -> Tensor:
     return converted
 
 
+def _seen_from_cpu(tensor: Tensor) -> Tensor:
+    """On a CPU, a write to a tensor's array changes the tensor. On a virtual GPU we can keep that meaning."""
+    with torch._C.DisableTorchFunction(), suppress(RuntimeError, TypeError):  # such as a dtype that NumPy lacks
+        if tensor.is_cpu:
+            alias = torch.from_numpy(tensor.numpy())
+            tags.record(alias, How.MOVED, "to", "cpu", tags.link_of(tensor))
+            return alias
+    return convert(tensor, Conversion(0, device="cpu"))
+
+
 def _may_stay_on_cpu(slot: Slot) -> bool:
     return slot.parameter.endswith(("lengths", "batch_sizes"))
 
@@ -145,7 +158,8 @@ def _may_stay_on_cpu(slot: Slot) -> bool:
 def _signature(slot: Slot, symptom: Symptom) -> tuple[object, ...]:
     """What a verdict depends on. A cast that was harmless for one batch may lose information in the next."""
     if not isinstance(slot.value, Tensor):
-        return (type(slot.value),)
+        return type(slot.value), *(facts.contents_of(slot.value).values() if facts.is_array(slot.value) else ())
     could_be_cast = symptom is not Symptom.DEVICE and slot.role is not Role.WEIGHT
     values = facts.summarise(slot.value) if could_be_cast else None
-    return tags.link_of(slot.value), slot.value.dtype, values and values.band
+    is_tied = could_be_cast and slot.role is Role.DESTINATION and tags.has_alias(slot.value)
+    return tags.link_of(slot.value), slot.value.dtype, values and values.band, is_tied

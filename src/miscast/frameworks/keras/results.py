@@ -1,0 +1,41 @@
+"""Records what Keras trains and predicts, which its compiled steps hide. Installed only under `miscast fix`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+
+from miscast.frameworks import recording
+from miscast.frameworks.patches import Patches
+from miscast.frameworks.recording import Recorder, array_digest
+from miscast.model.results import Digest
+
+
+def install(patches: Patches) -> None:
+    recorder = recording.recorder
+    patches.wrap(keras.Model, "fit", partial(_fit, recorder))
+    for name in ("predict", "evaluate"):
+        patches.wrap(keras.Model, name, partial(_infer, recorder))
+
+
+def _fit(recorder: Recorder, fit: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    history = fit(model, *args, **kwargs)
+    for loss in getattr(history, "history", {}).get("loss", ()):
+        recorder.offer("loss", "fit", partial(array_digest, loss, model.compute_dtype))
+    recorder.offer("parameters", "fit", partial(_norms, model))
+    return history
+
+
+def _infer(recorder: Recorder, method: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = method(model, *args, **kwargs)
+    for part in keras.tree.flatten(result):
+        if isinstance(part, (np.ndarray, float)):
+            recorder.offer("value", method.__name__, partial(array_digest, part, model.compute_dtype))
+    return result
+
+
+def _norms(model: Any) -> Digest | None:
+    digests = (array_digest(weight.numpy()) for weight in model.trainable_weights)
+    return array_digest([each.summary[-1] for each in digests if each and each.summary], model.compute_dtype)

@@ -1,0 +1,21 @@
+"""Records the values that a TensorFlow program reads. Installed only under `miscast fix`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+from miscast.frameworks import recording
+from miscast.frameworks.patches import Patches
+
+
+def install(patches: Patches) -> None:
+    tf.random.set_seed(recording.recorder.seed)
+    patches.wrap(ops._EagerTensorBase, "_numpy", _fetch)
+
+
+def _fetch(original: Callable[[Any], Any], tensor: Any) -> Any:
+    array = original(tensor)
+    recording.offer_reading("tensorflow", array)
+    return array

@@ -1,0 +1,115 @@
+"""Edits that let a module know of the layers and tensors that it holds in plain attributes."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from miscast.model.findings import Fix, Grade
+from miscast.model.operands import Gap, Operand
+from miscast.model.places import Edit
+from miscast.source import definitions, rewrites
+from miscast.source.definitions import Binding
+from miscast.source.files import Code, code_at, source_file
+from miscast.source.syntax import (
+    arguments,
+    callee_name,
+    dotted_name,
+    receiver,
+    spelled,
+)
+
+_REGISTERING = ("Parameter", "Buffer", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "Sequential")
+_FROZEN = re.compile(r"teacher|frozen|fixed|target|(^|_)(ema|ref|reference)(_|$)")
+_BORROWING = re.compile(r"copy|load|pretrained|^(eval|requires_grad_|getattr)$")
+
+
+def assignment_of(gap: Gap, held: Operand) -> Binding | None:
+    """The statement that put the unregistered attribute into its module: of several branches, the one that ran."""
+    owner = definitions.class_named(source_file(gap.file), gap.owner) if gap.file else None
+    found = definitions.attribute_bindings(owner, gap.attribute) if owner else []
+    spans = [span for step in held.history for span in step.stack] + list(held.holder.part_built if held.holder else ())
+    ran = [code for span in spans if (code := code_at(span))]
+
+    def unlikeliness(binding: Binding) -> tuple[bool, bool]:
+        is_ruled_out = any(definitions.are_alternatives(binding.target, code) for code in ran)
+        is_registered = callee_name(binding.value.node) in _REGISTERING or binding.target.text[0] in "'\""
+        return not is_set_up_once(binding), is_ruled_out or is_registered
+
+    return min(found, key=unlikeliness, default=None)
+
+
+def is_set_up_once(binding: Binding) -> bool:
+    function = binding.target.function
+    return function is not None and getattr(function.node, "name", "") in ("__init__", "__post_init__")
+
+
+def register(gap: Gap, binding: Binding, requires_grad: bool) -> Iterator[Fix]:
+    """Let the module know of what it holds, so that it moves it, and trains it if it is trainable."""
+    statement, value = binding.target.statement, binding.value
+    if binding.path or not isinstance(statement.node, (ast.Assign, ast.AnnAssign)):
+        return
+    grade = Grade.TRAINS if _is_built_to_be_trained(gap, binding) else Grade.IF_SAME
+    if gap.holds in ("list", "dict") and gap.of != "tensors":
+        name = f"{'Module' if gap.of == 'modules' else 'Parameter'}{gap.holds.capitalize()}"
+        if container := spelled(value.file, f"torch.nn.{name}"):
+            is_empty = value.text in ("[]", "{}", "list()", "dict()")
+            edits = (
+                rewrites.replace_with(value, f"{container}()")
+                if is_empty
+                else rewrites.surround(value, f"{container}(", ")")
+            )
+            yield Fix(f"keep them in an `nn.{name}`, so that they are moved, trained and saved", edits, grade)
+    elif gap.holds == "tensor" and is_set_up_once(binding) and len(getattr(statement.node, "targets", [0])) == 1:
+        if requires_grad and (parameter := spelled(value.file, "torch.nn.Parameter")):
+            yield Fix(
+                "make it a parameter, so that it is moved and trained",
+                rewrites.surround(value, f"{parameter}(", ")"),
+                grade,
+            )
+        elif not requires_grad:
+            head = replace(statement.span, end_line=value.span.line, end_column=value.span.column)
+            if "(" not in statement.file.text(head):
+                # Not persistent, so that existing checkpoints still load.
+                opening, closing = rewrites.surround(value, "", ", persistent=False)")
+                edits = Edit(head, f'self.register_buffer("{gap.attribute}", {opening.text}'), closing
+                yield Fix("register it as a buffer, so that it moves with the module", edits, Grade.KEEPS)
+
+
+def _is_built_to_be_trained(gap: Gap, binding: Binding) -> bool:
+    """Whether the owner makes all that the attribute holds. What it is handed, copies or loads may be frozen."""
+    owner = binding.target.enclosing(ast.ClassDef) or binding.target
+    if _FROZEN.search(gap.attribute):
+        return False
+    if gap.holds == "tensor":
+        return "requires_grad" in binding.value.text
+    holders = {binding.target.text, *filter(None, [dotted_name(binding.value.node)])}
+    parts = [] if len(holders) > 1 else [binding.value]
+    for code in owner.walk():
+        node = code.node
+        if callee_name(node) in ("append", "extend", "insert", "update") and (held := receiver(code)):
+            parts += arguments(code)[-1:] if held.text in holders else []
+        elif isinstance(node, ast.Assign | ast.AugAssign) and node is not binding.target.statement.node:
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            is_held = dotted_name(target.value if isinstance(target, ast.Subscript) else target) in holders
+            parts += [code.at(node.value)] if is_held else []
+    return bool(parts) and all(map(_is_made_there, parts))
+
+
+def _is_made_there(code: Code) -> bool:
+    node = code.node
+    if isinstance(node, ast.Name):
+        bound = definitions.binding_of(node.id, code)
+        is_local = isinstance(bound, Binding) and not bound.path and bound.target.function == code.function
+        return is_local and isinstance(bound, Binding) and _is_made_there(bound.value)
+    if isinstance(node, ast.Call):
+        if callee_name(node) in ("list", "dict", "OrderedDict"):
+            return all(
+                _is_made_there(code.at(each)) for each in (*node.args, *(given.value for given in node.keywords))
+            )
+        is_derived = (held := receiver(code)) is not None and held.text != "self" and not _is_made_there(held)
+        return not is_derived and not _BORROWING.search(callee_name(node) or "")
+    inner = [getattr(node, field) for field in ("elt", "left", "right", "body", "orelse") if hasattr(node, field)]
+    inner += [node.value] if isinstance(node, ast.DictComp) else getattr(node, "elts", getattr(node, "values", []))
+    is_collection = isinstance(node, ast.List | ast.Tuple | ast.Dict | ast.Constant)
+    return (is_collection or bool(inner)) and all(_is_made_there(code.at(each)) for each in inner)
