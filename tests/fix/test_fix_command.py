@@ -38,7 +38,7 @@ def test_a_clean_program_runs_once_and_is_left_alone(fix):
 def test_all_faults_are_proven_together(fix):
     outcome = fix("check('a'); check('b')\ncheck('c', 'warning')\ncheck('d', 'note')", to_good(*"abcd"), "--write")
     assert outcome.text == "check('good'); check('good')\ncheck('good', 'warning')\ncheck('d', 'note')"
-    assert (outcome.status, outcome.runs) == (0, 3)
+    assert (outcome.status, outcome.runs) == (0, 4)
     assert [(found["fixed"], found["fix"]["proven"]) for found in outcome.of("error", "warning")] == [(True, True)] * 3
 
 
@@ -119,15 +119,15 @@ def test_an_unsafe_edit_needs_the_flag(fix):
 def test_the_number_of_runs_is_capped_and_what_is_proven_is_kept(fix):
     values = [f"lossy {number}" for number in range(MAX_RUNS + 2)]
     outcome = fix("".join(f"check({value!r})\npass\n" for value in values), to_good(*values), "--write")
-    assert (outcome.status, outcome.runs) == (1, MAX_RUNS)
-    assert outcome.text.count(GOOD) == MAX_RUNS - 3
+    assert (outcome.status, outcome.runs) == (1, MAX_RUNS - 1)  # the last is kept for a repeat on the CPU
+    assert outcome.text.count(GOOD) == MAX_RUNS - 4
     assert f"limit of {MAX_RUNS} runs" in outcome.stderr
 
 
 def test_every_trial_has_the_same_input_and_files(fix, tmp_path):
     program = "import os\nassert input() == 'typed'\nos.mkdir('out')\nopen('out/log', 'x')\ncheck('a')"
     outcome = fix(program, to_good("a"), "--write", stdin="typed\n")
-    assert (outcome.status, outcome.runs, outcome.report["discarded_files"]) == (0, 3, ["out/log"])
+    assert (outcome.status, outcome.runs, outcome.report["discarded_files"]) == (0, 4, ["out/log"])
 
 
 @pytest.mark.parametrize(

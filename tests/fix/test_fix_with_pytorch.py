@@ -20,7 +20,7 @@ def test_two_faults_with_one_origin_get_one_fix(miscast, write):
     assert miscast("run", script).of("error", "warning") == []
 
 
-def test_a_portable_script_is_fixed_in_three_runs_and_keeps_its_checkpoint(miscast, write):
+def test_a_portable_script_is_fixed_in_four_runs_and_keeps_its_checkpoint(miscast, write):
     program = """
         import torch
 
@@ -32,7 +32,7 @@ def test_a_portable_script_is_fixed_in_three_runs_and_keeps_its_checkpoint(misca
     """
     script, checkpoint = write("train.py", program), write("best.pt", "trained")
     outcome = miscast("fix", "--write", "train.py")
-    assert (outcome.status, outcome.stderr.count("miscast: run "), checkpoint.read_text()) == (0, 3, "trained")
+    assert (outcome.status, outcome.stderr.count("miscast: run "), checkpoint.read_text()) == (0, 4, "trained")
     assert "inputs = torch.ones(3, 2, device=device)" in script.read_text()
 
 

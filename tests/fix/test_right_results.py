@@ -157,10 +157,11 @@ def test_a_long_job_is_held_to_the_steps_of_its_first_minute(fix):
 
 
 def test_an_interrupted_search_prints_what_it_has_proven(fix, tmp_path):
+    pytest.importorskip("psutil")
     outcome = fix("""
         torch.nn.Linear(2, 1).to(device)(torch.ones(2))
         if device == "cpu":
-            os.kill(os.getppid(), 2)
+            import psutil; psutil.Process().parent().parent().send_signal(2)
             time.sleep(60)
     """)
     assert outcome.status == -2

@@ -79,7 +79,7 @@ def demands_gpu(trial: Trial, steps: Sequence[Step]) -> bool:
         and trial.crash is not None
         and _GPU.search(trial.crash.summary) is not None
         and not any(_GPU.search(edit.text) for edit in edits)
-        and not any(_share_a_line(span, edit.span) for span in _stop(trial) for edit in edits)
+        and not any(_share_a_line(span, edit.span) for span in stop_of(trial) for edit in edits)
     )
 
 
@@ -104,7 +104,7 @@ def _setback(before: Trial, after: Trial, steps: Sequence[Step]) -> Objection | 
         return None
     if after.timeout:
         return _hang(after)
-    stack = _stop(after)
+    stack = stop_of(after)
     suspects = _suspects(steps, stack[:1], stack[0] if stack else None)
     if before.status != 0 and not suspects and _went_further(before, after) and not _may_be_moved_crash(after):
         return None
@@ -127,10 +127,10 @@ def _hang(trial: Trial) -> Objection:
 def _was_hidden(fault: Finding, before: Trial, after: Trial) -> bool:
     """Whether the fault lies past the point where the earlier run stopped, and so was there all along."""
     was_cut_short = before.status != 0 or bool(before.unrepaired)
-    return was_cut_short and not _same_stop(before, after) and not _comes_before(fault.stack, _stop(before))
+    return was_cut_short and not _same_stop(before, after) and not _comes_before(fault.stack, stop_of(before))
 
 
-def _stop(trial: Trial) -> list[Span]:
+def stop_of(trial: Trial) -> list[Span]:
     """The user's frames where the run ended, innermost first."""
     stopping = trial.unrepaired
     stack = trial.crash.stack if trial.crash else ()
@@ -143,7 +143,7 @@ def _same_stop(before: Trial, after: Trial) -> bool:
     def signature(trial: Trial) -> tuple[object, ...]:
         kind = trial.crash.summary.partition(":")[0] if trial.crash else None
         stopping = {identity(trial.patch.original_finding(fault)) for fault in trial.unrepaired}
-        return trial.status, kind, stopping, [(span.file, span.line) for span in _stop(trial)]
+        return trial.status, kind, stopping, [(span.file, span.line) for span in stop_of(trial)]
 
     return signature(before) == signature(after)
 
@@ -152,9 +152,13 @@ def _went_further(before: Trial, after: Trial) -> bool:
     """Judged by how much was printed, and then by where each run stopped."""
     if after.printed_lines != before.printed_lines:
         return after.printed_lines > before.printed_lines
+    repaired = [fault for fault in faults_of(before) if fault.repaired]
+    stopping = [after.patch.original_finding(fault) for fault in after.unrepaired]
+    if any(same_cause(fault, earlier) for fault in stopping for earlier in repaired):
+        return True  # at a later batch, since the run before got past the same fault
     if after.crash is None and before.crash is not None:
         return after.status > 0  # the program chose its own status, and was not killed
-    return _comes_before(_stop(before), _stop(after))
+    return _comes_before(stop_of(before), stop_of(after))
 
 
 def _comes_before(first: Sequence[Span], second: Sequence[Span]) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from time import time_ns
 
-from miscast.fix import proof, references
+from miscast.fix import grading, proof, references
 from miscast.fix.patch import Patch, collide
 from miscast.fix.proof import Objection, Step, identity, same_cause
 from miscast.fix.references import Weighing
@@ -159,7 +159,7 @@ class Search:
     def _candidate(self, trial: Trial, fault: Finding) -> Step | None:
         original = trial.patch.original_finding(fault)
         graded = [
-            Step(original, fix.at_most(_ceiling(trial, fault, current)), current)
+            Step(original, fix if grading.is_supported(trial, fault, current) else fix.at_most(Grade.UNSAFE), current)
             for current, fix in zip(fault.fixes, original.fixes, strict=True)
         ]
         for step in sorted(graded, key=lambda step: step.fix.grade is Grade.UNSAFE):
@@ -256,25 +256,6 @@ def _cured(fault: Finding) -> Finding:
 
 def _key(fault: Finding, fix: Fix) -> tuple[object, ...]:
     return identity(fault), fix.edits
-
-
-def _ceiling(trial: Trial, fault: Finding, fix: Fix) -> Grade:
-    """The highest grade that this run supports. The rule that gave the grade saw only one call."""
-    is_partial = bool(trial.report.unreached) or trial.report.outcome == "stopped" or not references.is_whole(trial)
-    has_alternative = any(other.grade > Grade.IF_SAME for other in fault.fixes)
-    if fix.grade is Grade.IF_SAME and is_partial and (has_alternative or not fault.repaired):
-        return Grade.UNSAFE  # what the edit does to the rest of the program would go unseen
-    for later in trial.unrepaired:  # a later batch, say, which the same conversion would spoil
-        is_same = (later.rule, later.location, later.got, later.wanted) == (
-            fault.rule,
-            fault.location,
-            fault.got,
-            fault.wanted,
-        )
-        offered = {each.edits for each in later.fixes if each.grade is not Grade.UNSAFE}
-        if (is_same or same_cause(later, fault)) and fault.repaired and fix.edits not in offered:
-            return Grade.UNSAFE
-    return Grade.EXACT
 
 
 def _needs_whole_reference(step: Step) -> bool:

@@ -131,9 +131,7 @@ class Trials:
         """The user set no limit on steps, so the report must not speak as if they had."""
         if (steps := self._patience.steps(on_cpu)) is None:
             return report
-        held = (
-            f"The job is long, so each run was stopped after {counted(steps, 'step')}; --max-steps sets another limit."
-        )
+        held = f"The job is long, so each run was stopped after {counted(steps, 'step')}; --max-steps changes that."
         return replace(report, ending=(held, *(each for each in report.ending if not each.startswith("--max-steps"))))
 
     def _limit(self, on_cpu: bool) -> float | None:
