@@ -10,8 +10,7 @@ from functools import cache, partial
 from io import BytesIO, FileIO  # bound now, because the program may mock `open`
 from pickle import UnpicklingError, dumps, load
 from time import time_ns
-from types import FrameType, ModuleType
-from typing import Any
+from types import ModuleType
 
 from miscast.frameworks import guard
 from miscast.frameworks.patches import Patches
@@ -21,10 +20,6 @@ from miscast.source.sites import here
 
 ALWAYS_KEPT = 64
 _SUFFIX = ".results"
-_READERS = frozenset({
-    "numpy", "item", "_item", "tolist", "__array__", "__float__", "__int__", "__bool__", "__format__", "__repr__",
-    "__str__",
-})  # fmt: skip
 
 _span_of = cache(span_of)
 
@@ -53,7 +48,7 @@ class Recorder:
     def keep(self, channel: Channel, operation: str, ordinal: int, read: Callable[[], Digest | None]) -> None:
         site, process = here(), _process_name()
         if site is not None and process is not None:
-            with guard.investigating(), suppress(ImportError):  # without NumPy there is nothing to compare
+            with guard.investigating():
                 if (digest := read()) is not None:
                     self.write(Sample(channel, operation, _span_of(site), ordinal, process, digest))
 
@@ -73,31 +68,11 @@ def start(folder: str, repaired_calls: frozenset[tuple[str, int]]) -> None:
     random.seed(recorder.seed)
     patches = Patches()
     patches.when_imported("numpy.random", partial(_seed_numpy, patches, recorder.seed))
-    patches.when_imported("numpy", partial(_watch_saves, patches, recorder))
 
 
 def is_due(ordinal: int) -> bool:
     """The first occurrences, and then eight in each doubling, so that a long run's record stays small."""
     return ordinal >= 0 and (ordinal < ALWAYS_KEPT or ordinal % (1 << ordinal.bit_length() - 4) == 0)
-
-
-def array_digest(array: Any, dtype: str | None = None, size: int | None = None) -> Digest | None:
-    from miscast.frameworks.digests import digest_of
-
-    return digest_of(array, dtype, size)
-
-
-def offer_reading(framework: str, array: Any) -> None:
-    """Call it where the framework fetches a tensor's values. Its own fetches, and ours, are no results."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and _package_of(frame) == "miscast":
-        frame = frame.f_back
-    reader = None
-    while frame is not None and _package_of(frame) in (framework, "numpy"):
-        reader = frame.f_code.co_name if _package_of(frame) == framework else reader
-        frame = frame.f_back
-    if reader in _READERS and frame is not None and _package_of(frame) != "miscast":
-        recorder.offer("value", reader, partial(array_digest, array))
 
 
 def read_records(folder: str) -> Iterator[Record]:
@@ -108,10 +83,6 @@ def read_records(folder: str) -> Iterator[Record]:
         with suppress(EOFError, UnpicklingError):  # the process may have been killed in mid-write
             while True:
                 yield load(content)
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _process_name() -> str | None:
@@ -126,14 +97,3 @@ def _process_name() -> str | None:
 def _seed_numpy(patches: Patches, seed: int, module: ModuleType) -> None:
     module.seed(seed)
     patches.set(module.bit_generator, "randbits", random.Random(seed).getrandbits)  # seeds `default_rng()`
-
-
-def _watch_saves(patches: Patches, recorder: Recorder, numpy: ModuleType) -> None:
-    def save(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        for value in (*args, *kwargs.values()):
-            if isinstance(value, numpy.ndarray):
-                recorder.offer("saved", original.__name__, partial(array_digest, value))
-        return original(*args, **kwargs)
-
-    for name in ("save", "savez", "savez_compressed", "savetxt"):
-        patches.wrap(numpy, name, save)

@@ -8,8 +8,9 @@ import keras
 import numpy as np
 
 from miscast.frameworks import recording
+from miscast.frameworks.digests import digest_of
 from miscast.frameworks.patches import Patches
-from miscast.frameworks.recording import Recorder, array_digest
+from miscast.frameworks.recording import Recorder
 from miscast.model.results import Digest
 
 
@@ -23,7 +24,7 @@ def install(patches: Patches) -> None:
 def _fit(recorder: Recorder, fit: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
     history = fit(model, *args, **kwargs)
     for loss in getattr(history, "history", {}).get("loss", ()):
-        recorder.offer("loss", "fit", partial(array_digest, loss, model.compute_dtype))
+        recorder.offer("loss", "fit", partial(digest_of, loss, model.compute_dtype))
     recorder.offer("parameters", "fit", partial(_norms, model))
     return history
 
@@ -32,10 +33,10 @@ def _infer(recorder: Recorder, method: Callable[..., Any], model: Any, /, *args:
     result = method(model, *args, **kwargs)
     for part in keras.tree.flatten(result):
         if isinstance(part, (np.ndarray, float)):
-            recorder.offer("value", method.__name__, partial(array_digest, part, model.compute_dtype))
+            recorder.offer("value", method.__name__, partial(digest_of, part, model.compute_dtype))
     return result
 
 
 def _norms(model: Any) -> Digest | None:
-    digests = (array_digest(weight.numpy()) for weight in model.trainable_weights)
-    return array_digest([each.summary[-1] for each in digests if each and each.summary], model.compute_dtype)
+    digests = (digest_of(weight.numpy()) for weight in model.trainable_weights)
+    return digest_of([each.summary[-1] for each in digests if each and each.summary], model.compute_dtype)

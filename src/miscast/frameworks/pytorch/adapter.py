@@ -1,6 +1,7 @@
 """Puts the hooks into PyTorch, and takes them out again."""
 
 import warnings
+from importlib.util import find_spec
 
 import torch
 
@@ -43,7 +44,7 @@ class PyTorchAdapter:
         hooks.install(self._patches)
         if settings.track and device != "cpu":
             unused_gpu.install(self._patches)
-        if settings.recorded_calls is not None:
+        if settings.recorded_calls is not None and find_spec("numpy"):  # digests are made with NumPy
             from miscast.frameworks.pytorch import results
 
             results.install(self._patches)

@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from miscast.frameworks import active, guard, recording
+from miscast.frameworks import active, guard, readings, recording
+from miscast.frameworks.digests import digest_of, stride_for
 from miscast.frameworks.patches import Patches
 from miscast.frameworks.pytorch import mode, modestack, tags
 from miscast.frameworks.pytorch.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
 from miscast.frameworks.pytorch.diagnosis import failures
-from miscast.frameworks.recording import Recorder, array_digest, is_due
+from miscast.frameworks.recording import Recorder, is_due
 from miscast.model.methods import CONVERSIONS
 from miscast.model.results import Digest, Peak, UpdatedTwice
 
@@ -44,6 +45,7 @@ def install(patches: Patches) -> None:
     """Call it before `mode.install`."""
     recorder = recording.recorder
     torch.manual_seed(recorder.seed)
+    readings.watch_saves(patches)
     patches.set(modestack, "ours", _RecordingMode(recorder))
     patches.wrap(torch.nn.Module, "_apply", _move_model)
     patches.wrap(torch, "save", partial(_save, recorder))
@@ -145,10 +147,8 @@ class _Steps:
 
 
 def digest(tensor: Tensor) -> Digest | None:
-    from miscast.frameworks.digests import stride_for
-
     array = _read(tensor, stride_for(tensor.numel()))
-    return None if array is None else array_digest(array, str(tensor.dtype).removeprefix("torch."), tensor.numel())
+    return None if array is None else digest_of(array, str(tensor.dtype).removeprefix("torch."), tensor.numel())
 
 
 def _norms(tensors: list[Any]) -> Digest | None:
@@ -157,7 +157,7 @@ def _norms(tensors: list[Any]) -> Digest | None:
     arrays = ((each.numel(), _read(each, each.numel() // _READ_FOR_A_NORM | 1)) for each in present)
     norms = sorted((size, abs(array).mean()) for size, array in arrays if array is not None and size)
     coarsest = max((each.dtype for each in present), key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
-    return array_digest([norm for _, norm in norms], str(coarsest).removeprefix("torch."))
+    return digest_of([norm for _, norm in norms], str(coarsest).removeprefix("torch."))
 
 
 def _read(tensor: Tensor, stride: int) -> Any:

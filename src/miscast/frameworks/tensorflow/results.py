@@ -6,16 +6,17 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from miscast.frameworks import recording
+from miscast.frameworks import readings, recording
 from miscast.frameworks.patches import Patches
 
 
 def install(patches: Patches) -> None:
     tf.random.set_seed(recording.recorder.seed)
+    readings.watch_saves(patches)
     patches.wrap(ops._EagerTensorBase, "_numpy", _fetch)
 
 
 def _fetch(original: Callable[[Any], Any], tensor: Any) -> Any:
     array = original(tensor)
-    recording.offer_reading("tensorflow", array)
+    readings.offer("tensorflow", array)
     return array
