@@ -114,6 +114,16 @@ def test_a_move_does_not_block_if_its_neighbour_does_not(fix):
     assert outcome.added == ["y = y.to(device, non_blocking=True)"]
 
 
+def test_large_values_are_not_narrowed_for_a_reader_that_did_not_run(fix):
+    outcome = fix("""
+        stamps = torch.from_numpy(1.7e9 + np.arange(2) * 7.5)
+        torch.nn.Linear(2, 1)(stamps)
+        if len(sys.argv) > 1:
+            print(stamps[1] - stamps[0])
+    """)
+    assert outcome.added == ["torch.nn.Linear(2, 1)(stamps.float())"]
+
+
 def test_a_parameter_is_not_left_unused(fix):
     outcome = fix("""
         def table(dtype=torch.float64):

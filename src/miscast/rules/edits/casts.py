@@ -17,6 +17,7 @@ from miscast.source.flow import Hop
 from miscast.source.rewrites import Edits
 from miscast.source.syntax import arguments, called_import, callee_name, keyword, receiver, spelled, statements_after
 
+LARGEST_PLAIN_VALUE = 1e4  # larger ones may be times or ids, whose last digits matter
 # Random factories are missing on purpose: another dtype would draw other numbers.
 _TAKES_DTYPE = frozenset({
     "tensor", "as_tensor", "asarray", "zeros", "ones", "empty", "full", "eye", "arange", "linspace", "zeros_like",
@@ -58,12 +59,24 @@ class Cast:
     def _grade_along(self, route: Sequence[Hop]) -> Grade:
         """Of a cast at the start of the route. It is sure to keep the results if nothing else sees a difference."""
         before, after = self.operand.dtype, self.dtype
+        if self._may_spoil_unseen_readers(route):
+            return Grade.UNSAFE
         if routes.shares_an_array(route):
             return Grade.IF_SAME
         if (before, after) == ("int32", "int64"):
             return Grade.KEEPS
         is_alone = routes.is_untouched(route) and not routes.has_other_readers(route)
         return Grade.KEEPS if is_alone else Grade.IF_SAME
+
+    def _may_spoil_unseen_readers(self, route: Sequence[Hop]) -> bool:
+        """No comparison sees a branch that was not taken, or an array on its way into a file of text."""
+        origin, values = self.origin, self.operand.values
+        if not dtypes.is_narrower_float(self.dtype, self.operand.dtype) or routes.use_of(self.operand) is None:
+            return False
+        if values is not None and values.magnitude > LARGEST_PLAIN_VALUE:
+            return not route or routes.has_other_readers(route)
+        is_an_array = origin is not None and origin.is_array and route is origin.route
+        return is_an_array and routes.has_other_readers(route)
 
     @property
     def _has_to_hold_fractions(self) -> bool:

@@ -7,7 +7,7 @@ from miscast.model import dtypes
 from miscast.model.findings import Fix, Grade
 from miscast.model.origins import ARRAY, How
 from miscast.rules.edits import csv_defaults, literals, routes, spelling
-from miscast.rules.edits.casts import Cast
+from miscast.rules.edits.casts import LARGEST_PLAIN_VALUE, Cast
 from miscast.rules.shared.origins import Origin
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
@@ -29,7 +29,6 @@ _CHOSEN_BY = {
     "Variable": ("dtype", 6, "any"),
 }
 _NUMPY_TAKES_DTYPE = ("array", "asarray", "zeros", "ones", "empty", "full", "eye", "arange", "linspace")
-_LARGEST_WEIGHT = 1e4  # larger values may be times or ids
 _NOT_ARRAYS = (ast.List, ast.ListComp, ast.Tuple, ast.Constant)
 
 
@@ -44,7 +43,7 @@ class TensorFlowCast(Cast):
     def _grade_at_origin(self, origin: Origin) -> Grade:
         """A variable is a weight or a running total, whose dtype has to be that of what updates it."""
         is_variable = origin.code is not None and called_import(origin.code) == "tensorflow.Variable"
-        is_large = self.operand.values is not None and self.operand.values.magnitude > _LARGEST_WEIGHT
+        is_large = self.operand.values is not None and self.operand.values.magnitude > LARGEST_PLAIN_VALUE
         return Grade.KEEPS if is_variable and not is_large else super()._grade_at_origin(origin)
 
     @property
