@@ -13,6 +13,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="there are no trials 
 
 TRIAL = ("run", "--max-batches", "1")
 HEADER = "import os, signal, subprocess, sys, time; from faults import check\nopen('best.pt', 'w').write('half')\n"
+HEADER += "signal.alarm(100); signal.signal(2, signal.default_int_handler)\n"  # a shell's `&` has SIGINT ignored
 
 
 @pytest.fixture

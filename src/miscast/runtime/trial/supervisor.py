@@ -132,8 +132,12 @@ class Supervisor:
 
 @contextmanager
 def _forwarding(lifeline: int) -> Iterator[None]:
-    numbers = [number for number in FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {each: signal.signal(each, lambda number, _: _tell(lifeline, bytes([number]))) for each in numbers}
+    """Even one that was ignored when we started, since the program may set a handler for it."""
+
+    def forward(number: int, frame: object) -> None:
+        _tell(lifeline, bytes([number]))
+
+    previous = {number: signal.signal(number, forward) for number in FORWARDED_SIGNALS}
     try:
         yield
     finally:
