@@ -11,6 +11,7 @@ from miscast.model.places import Span
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.dialects import dialect_of
 from miscast.rules.edits import models, registration
+from miscast.rules.edits.attributes import Attribute
 from miscast.rules.edits.casts import together
 from miscast.rules.edits.moves import Move
 from miscast.rules.shared import origins, wording
@@ -151,7 +152,8 @@ def _unregistered(
     if binding is None or (gap.of == "tensors" and not registration.is_set_up_once(binding)):
         return None
     attribute, where = f"`self.{gap.attribute}`", binding.target.statement.span
-    registered = list(registration.register(gap, binding, culprit.requires_grad))
+    uses = Attribute(evidence, gap.attribute, binding)
+    registered = list(registration.register(gap, binding, culprit, uses))
     container = gap.holds.removeprefix("library ")
     if gap.of != "tensors":
         what = "layers" if gap.of == "modules" else "parameters"
@@ -165,7 +167,7 @@ def _unregistered(
         advice = f"keep the {what} in a container from `torch.nn`, or in an `nn.Module`"
         return _Account(where, [Note(text, where)], advice, [*registered, *moved])
     origin = origins.device_origin(evidence, culprit)
-    move = Move(evidence, culprit, origin, device, anchor)
+    move = Move(evidence, culprit, origin, device, anchor, gap.holds == "tensor" and uses.may_hold_no_tensor())
     if gap.holds == "object" and origin is not None:
         where = origin.span
     plain = "a plain attribute" if gap.holds == "tensor" else f"a plain {container}"

@@ -4,8 +4,9 @@ import ast
 import re
 from collections.abc import Sequence
 
+from miscast.model.evidence import Evidence
 from miscast.model.places import Edit, Span
-from miscast.source import definitions
+from miscast.source import definitions, neighbours
 from miscast.source.certainty import is_always_bound
 from miscast.source.files import Code, source_file
 from miscast.source.syntax import imports
@@ -24,6 +25,12 @@ def are_respected_by(edits: Sequence[Edit]) -> bool:
         if statement.function is not None and _orphans_a_parameter(statement.function, edits):
             return False
     return True
+
+
+def program_around(evidence: Evidence, place: Code) -> list[Code]:
+    """All the code that may use what is defined at `place`: its file, those of the failed call, and their imports."""
+    files = [place.file, *(source_file(span.file) for span in evidence.stack)]
+    return [code for file in neighbours.with_imports(files) for code in file.walk()]
 
 
 def _orphans_a_parameter(function: Code, edits: Sequence[Edit]) -> bool:

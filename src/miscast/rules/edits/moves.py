@@ -9,7 +9,7 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.methods import CONVERSIONS
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
-from miscast.rules.edits import routes, spelling, variables
+from miscast.rules.edits import cpu_readers, routes, spelling, variables
 from miscast.rules.edits.variables import BARE_CUDA, move_suffix
 from miscast.rules.shared.origins import Origin
 from miscast.source import definitions, rewrites
@@ -24,6 +24,7 @@ from miscast.source.syntax import (
     is_plain_reference,
     keyword,
     receiver,
+    spelled,
     statements_after,
 )
 
@@ -45,8 +46,12 @@ class Move:
     origin: Origin | None
     device: str
     anchor: Operand | None = None
+    may_be_a_number: bool = False  # in another run, so that it has no `.to`
 
     def fixes(self) -> list[Fix]:
+        return [fix for fix in self._candidates() if fix.grade is not Grade.UNSAFE]
+
+    def _candidates(self) -> list[Fix]:
         if self.device == "cpu":
             return list(self.at_use())
         found = [*assign_result(code_at(self.operand.discarded)), *self._whole_batch()]
@@ -54,9 +59,12 @@ class Move:
             return [*found, *self._correct_bare_move(self.origin), *self.at_use(), *self._on_the_way()]
         route = self.origin.route if self.origin else ()
         whole = [*self._when_loaded(), *self._at_origin()]
+        whole = [fix.at_most(self._grade_along(route)) for fix in whole]
+        if self.may_be_a_number:
+            return [*self.at_use(), *whole]
         if routes.takes_a_part(route):
             return [*found, *self._on_the_way(), *self.at_use(), *(fix.at_most(Grade.IF_SAME) for fix in whole)]
-        return [*found, *(fix.at_most(_grade_along(route)) for fix in whole), *self._on_the_way(), *self.at_use()]
+        return [*found, *whole, *self._on_the_way(), *self.at_use()]
 
     def advice(self, name: str) -> str:
         if self.device == "cpu":
@@ -68,6 +76,9 @@ class Move:
         if use is not None and not routes.is_written(self.operand, use):
             for expression in ['"cpu"'] if self.device == "cpu" else self._expressions(use)[:1]:
                 edits = rewrites.append(use, _suffix(expression, use))
+                if self.may_be_a_number and (convert := spelled(use.file, "torch.as_tensor")):
+                    device = '"cuda"' if expression == BARE_CUDA else expression
+                    edits = rewrites.surround(use, f"{convert}(", f", device={device})")
                 yield Fix(f"move it to {self._there} for this use", edits, Grade.EXACT)
 
     def _at_origin(self) -> Iterator[Fix]:
@@ -108,11 +119,14 @@ class Move:
         settled = routes.settled_places(route)
         for at, hop in enumerate(route):
             if hop.binding is not None and _unpacks(hop):
-                yield from self._after_unpacking(hop.binding)
+                grade = self._grade_beside(
+                    cpu_readers.are_beside(self.evidence, route[at + 1 :]) or self._is_read_on_cpu(hop.binding)
+                )
+                yield from (fix.at_most(grade) for fix in self._after_unpacking(hop.binding))
             elif hop.code in settled:
                 for expression in self._expressions(hop.code)[:1]:
                     edits = rewrites.append(hop.code, _suffix(expression, hop.code))
-                    yield Fix(f"move it to {self._there}", edits, _grade_along(route[at:]))
+                    yield Fix(f"move it to {self._there}", edits, self._grade_along(route[at:]))
 
     def _after_unpacking(self, binding: Binding) -> Iterator[Fix]:
         """One line that moves the value, and with it those of its neighbours that nothing else moves."""
@@ -131,6 +145,12 @@ class Move:
             for name in names
             if name == target.text or (name in stranded and _is_only_computed_with(name, following))
         ]
+        on_cpu = {
+            each.text
+            for each in (group or target).walk()
+            if isinstance(each.node, ast.Name) and cpu_readers.is_read_on_cpu(each, set())
+        }
+        wanted = [name for name in wanted if name == target.text or name not in on_cpu]
         for expression in self._expressions(following)[:1]:
             for chosen in (wanted, [target.text]) if wanted else ([target.text],):
                 line = f"{', '.join(chosen)} = {', '.join(name + _suffix(expression, following) for name in chosen)}"
@@ -153,10 +173,11 @@ class Move:
             following = _next_statement(bound)
             for expression in self._expressions(following)[:1] if following else ():
                 suffix = move_suffix(expression)
-                moved = f"value{suffix}" + ' if hasattr(value, "to") else value' * (kind == "mixed batch")
+                moved = f'value{suffix} if hasattr(value, "to") else value'  # a later batch may hold more than tensors
                 whole = f"{{key: {moved} for key, value in {code.text}.items()}}"
                 line = f"{code.text} = " + (f"{code.text}.to({expression})" if kind == "movable batch" else whole)
-                yield Fix(f"move the whole batch to {self._there}", _insert_after_binding(bound, line), Grade.KEEPS)
+                grade = self._grade_beside(self._is_read_on_cpu(bound))
+                yield Fix(f"move the whole batch to {self._there}", _insert_after_binding(bound, line), grade)
                 return
 
     def _correct_bare_move(self, origin: Origin) -> Iterator[Fix]:
@@ -175,6 +196,23 @@ class Move:
                     f"move it to {self._there}", rewrites.replace_method(code, move_suffix(expression)), Grade.KEEPS
                 )
 
+    def _grade_along(self, route: Sequence[Hop]) -> Grade:
+        """A move keeps every value, but not the memory that a view shares, and it may take more than the use needs."""
+        is_a_view = bool(route) and isinstance(route[0].code.node, ast.Subscript) and routes.has_other_readers(route)
+        is_doubtful = is_a_view or routes.shares_an_array(route) or routes.may_take_a_part(route)
+        beside = self._grade_beside(cpu_readers.are_beside(self.evidence, route))
+        return min(beside, Grade.IF_SAME if is_doubtful else Grade.KEEPS)
+
+    def _grade_beside(self, has_cpu_readers: bool) -> Grade:
+        """Where the use itself cannot be edited, the run has to show that the other readers still work."""
+        if not has_cpu_readers or self.operand.device != "cpu":
+            return Grade.KEEPS
+        return Grade.UNSAFE if any(self.at_use()) else Grade.IF_SAME
+
+    def _is_read_on_cpu(self, binding: Binding) -> bool:
+        route = self.origin.route if self.origin else ()
+        return cpu_readers.is_read_on_cpu(binding.target, {hop.code for hop in route})
+
     def _expressions(self, place: Code) -> list[str]:
         return variables.device_expressions(self.evidence, place, self.device, self.anchor)
 
@@ -183,13 +221,6 @@ class Move:
         if self.device == "cpu":
             return "the CPU"
         return "the model's device" if self.anchor and self.anchor.role is Role.WEIGHT else "the same device"
-
-
-def _grade_along(route: Sequence[Hop]) -> Grade:
-    """A move keeps every value, but not the memory that a view shares, and it may take more than the use needs."""
-    is_a_view = bool(route) and isinstance(route[0].code.node, ast.Subscript) and routes.has_other_readers(route)
-    is_doubtful = is_a_view or routes.shares_an_array(route) or routes.may_take_a_part(route)
-    return Grade.IF_SAME if is_doubtful else Grade.KEEPS
 
 
 def _suffix(expression: str, place: Code) -> str:

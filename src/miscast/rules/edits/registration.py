@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from miscast.model import dtypes
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Gap, Operand
 from miscast.model.places import Edit
+from miscast.rules.edits.attributes import Attribute
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at, source_file
@@ -44,12 +46,15 @@ def is_set_up_once(binding: Binding) -> bool:
     return function is not None and getattr(function.node, "name", "") in ("__init__", "__post_init__")
 
 
-def register(gap: Gap, binding: Binding, requires_grad: bool) -> Iterator[Fix]:
+def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) -> Iterator[Fix]:
     """Let the module know of what it holds, so that it moves it, and trains it if it is trainable."""
     statement, value = binding.target.statement, binding.value
     if binding.path or not isinstance(statement.node, (ast.Assign, ast.AnnAssign)):
         return
     grade = Grade.TRAINS if _is_built_to_be_trained(gap, binding) else Grade.IF_SAME
+    requires_grad = held.requires_grad
+    if gap.of != "tensors" and attribute.is_updated_by_hand():
+        grade = Grade.UNSAFE
     if gap.holds in ("list", "dict") and gap.of != "tensors":
         name = f"{'Module' if gap.of == 'modules' else 'Parameter'}{gap.holds.capitalize()}"
         if container := spelled(value.file, f"torch.nn.{name}"):
@@ -59,13 +64,18 @@ def register(gap: Gap, binding: Binding, requires_grad: bool) -> Iterator[Fix]:
                 if is_empty
                 else rewrites.surround(value, f"{container}(", ")")
             )
-            yield Fix(f"keep them in an `nn.{name}`, so that they are moved, trained and saved", edits, grade)
+            purpose = f"in an `nn.{name}`, so that they are moved, trained and saved"
+            is_outgrown = attribute.outgrows(name)
+            if is_outgrown and is_set_up_once(binding) and (filled := attribute.last_filled()):
+                line = f"self.registered_{gap.attribute.lstrip('_')} = {container}({binding.target.text})"
+                yield Fix(f"also keep them {purpose}", rewrites.insert_after(filled, line), grade)
+            yield Fix(f"keep them {purpose}", edits, Grade.UNSAFE if is_outgrown else grade)
     elif gap.holds == "tensor" and is_set_up_once(binding) and len(getattr(statement.node, "targets", [0])) == 1:
         if requires_grad and (parameter := spelled(value.file, "torch.nn.Parameter")):
             yield Fix(
                 "make it a parameter, so that it is moved and trained",
                 rewrites.surround(value, f"{parameter}(", ")"),
-                grade,
+                Grade.UNSAFE if attribute.may_hold_no_parameter() else grade,
             )
         elif not requires_grad:
             head = replace(statement.span, end_line=value.span.line, end_column=value.span.column)
@@ -73,7 +83,18 @@ def register(gap: Gap, binding: Binding, requires_grad: bool) -> Iterator[Fix]:
                 # Not persistent, so that existing checkpoints still load.
                 opening, closing = rewrites.surround(value, "", ", persistent=False)")
                 edits = Edit(head, f'self.register_buffer("{gap.attribute}", {opening.text}'), closing
-                yield Fix("register it as a buffer, so that it moves with the module", edits, Grade.KEEPS)
+                grade = (
+                    Grade.UNSAFE if attribute.may_hold_no_tensor() or _may_be_rounded(held, attribute) else Grade.KEEPS
+                )
+                yield Fix("register it as a buffer, so that it moves with the module", edits, grade)
+
+
+def _may_be_rounded(held: Operand, attribute: Attribute) -> bool:
+    """Whether a cast of the model would round the buffer unseen. One that this run made is seen by the comparison."""
+    holder = held.holder
+    if holder is None or holder.model_dtype in dtypes.HALF:
+        return False
+    return (holder.derived or dtypes.is_float(held.dtype)) and attribute.may_be_cast_down()
 
 
 def _is_built_to_be_trained(gap: Gap, binding: Binding) -> bool:
