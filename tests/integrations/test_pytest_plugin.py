@@ -70,7 +70,9 @@ LAUNCHER = """
 def run_pytest(miscast, write, tmp_path):
     def run(*arguments, command=miscast):
         write("launcher.py", LAUNCHER)
-        outcome = command("run", "launcher.py", "--miscast-report=found.json", *arguments, env=ISOLATED)
+        outcome = command(
+            "run", "--no-keep-going", "launcher.py", "--miscast-report=found.json", *arguments, env=ISOLATED
+        )
         found = tmp_path / "found.json"
         outcome.report = json.loads(found.read_text()) if found.exists() else None
         return outcome
@@ -318,3 +320,9 @@ def test_fix_proves_an_edit_to_a_test_module(miscast, write):
     outcome = miscast("fix", "--write", "-m", "pytest", "-q", env=ISOLATED)
     assert outcome.status == 0, outcome.stderr
     assert "torch.ones(1, 2, device=device)" in path.read_text()
+
+
+def test_inside_a_trial_the_report_is_an_output_like_any_other(miscast, write):
+    write("launcher.py", LAUNCHER), write("test_one.py", "def test_nothing(): pass")
+    outcome = miscast("run", "--timeout", "100", "launcher.py", "--miscast-report", "./r", env=ISOLATED)
+    assert (outcome.status, "r" in outcome.report["discarded_files"]) == (0, True), outcome.stderr

@@ -75,13 +75,13 @@ class Calls:
             return posix.open(path, flags, mode, dir_fd=dir_fd)
         try:
             name = self._spelled(path, dir_fd)
-            place = self.shadow.locate(name, follow=not flags & os.O_NOFOLLOW) if not flags & _WRITING else None
-            descriptor = posix.open(
-                self.shadow.to_look_at(place) if place else self._to_write(name, flags), flags, mode
-            )
+            if flags & _WRITING:
+                return _open_for_writing(self._to_write(name, flags), flags, mode)
+            place = self.shadow.locate(name, follow=not flags & os.O_NOFOLLOW)
+            descriptor = posix.open(self.shadow.to_look_at(place), flags, mode)
         except OSError as error:
             raise _respelled(error, path) from None
-        if place and not place.is_own and place.path != place.name:  # the kernel knows a moved folder by its old name
+        if not place.is_own and place.path != place.name:  # the kernel knows a moved folder by its old name
             self._opened[descriptor] = place.name, posix.fstat(descriptor).st_ino
         return descriptor
 
@@ -188,6 +188,14 @@ class Calls:
         if sys.platform == "darwin":
             return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
         return posix.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def _open_for_writing(path: str, flags: int, mode: int) -> int:
+    """ext4 sends a truncated file to the disk as soon as it is closed, and most of ours are new and empty."""
+    with suppress(OSError):
+        if flags & os.O_TRUNC and posix.stat(path).st_size == 0:
+            flags &= ~os.O_TRUNC
+    return posix.open(path, flags, mode)
 
 
 def _is_bytes(path: Any) -> bool:

@@ -29,19 +29,21 @@ class _Builtin(partial[Any]):
 
 
 def install(calls: Calls) -> None:
-    replacements = {_io.open: _disguised(calls.open, _io.open, "io")}
+    replacements: dict[Function, Function] = {_io.open: _disguised(calls.open, _io.open, "io")}
     for name, function in calls.of_os().items():
         if original := getattr(posix, name, None):
             replacements[original] = _disguised(function, original, "os")
+    replacements[_io.FileIO] = _file_io(calls)
     for ability in _ABILITIES:
         ability.update([replacements[original] for original in ability if original in replacements])
     by_identity: dict[int, Any] = {id(original): replacement for original, replacement in replacements.items()}
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in sys.stdlib_module_names and module not in (posix, _io):
+        # Inside a trial, what the pytest plugin writes is an output too.
+        is_included = name.partition(".")[0] in sys.stdlib_module_names or name.startswith("miscast.cli.")
+        if is_included and module not in (posix, _io):
             _replace_in(module, by_identity, in_classes=name in _KEPT_IN_CLASSES)
     posixpath.realpath = update_wrapper(_Builtin(_realpath, calls, posixpath.realpath), posixpath.realpath)
     io.open_code = lambda path: builtins.open(path, "rb")  # noqa: SIM115
-    io.FileIO = _file_io(calls)  # type: ignore[assignment, misc]
 
 
 def _realpath(calls: Calls, original: Function, /, filename: Any, **options: Any) -> Any:
