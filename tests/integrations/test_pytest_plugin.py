@@ -324,5 +324,5 @@ def test_fix_proves_an_edit_to_a_test_module(miscast, write):
 
 def test_inside_a_trial_the_report_is_an_output_like_any_other(miscast, write):
     write("launcher.py", LAUNCHER), write("test_one.py", "def test_nothing(): pass")
-    outcome = miscast("run", "--timeout", "100", "launcher.py", "--miscast-report", "./r", env=ISOLATED)
+    outcome = miscast("run", "--timeout", "100", "launcher.py", "--miscast", "--miscast-report=r", env=ISOLATED)
     assert (outcome.status, "r" in outcome.report["discarded_files"]) == (0, True), outcome.stderr
