@@ -6,7 +6,8 @@ from miscast.fix import proof, references
 from miscast.fix.trials import Trial
 from miscast.model import dtypes
 from miscast.model.findings import Finding, Fix, Grade
-from miscast.source.files import code_at
+from miscast.source import definitions
+from miscast.source.files import Code, code_at
 
 
 def is_supported(trial: Trial, fault: Finding, fix: Fix) -> bool:
@@ -35,10 +36,22 @@ def _spoils_a_later_batch(trial: Trial, fault: Finding, fix: Fix) -> bool:
 
 
 def _may_truncate_unseen_batches(trial: Trial, fault: Finding) -> bool:
-    """Whether floats were whole numbers only as far as a loop got before something else stopped it."""
-    if not (dtypes.is_float(fault.got or "") and dtypes.is_integer(fault.wanted or "")) or references.is_whole(trial):
+    """Whether floats were whole numbers only as far as the run got before something else stopped it."""
+    if not (dtypes.is_float(fault.got or "") and dtypes.is_integer(fault.wanted or "")):
         return False
-    calls = (code for span in trial.patch.original_finding(fault).stack if (code := code_at(span)))
+    calls = [code for span in trial.patch.original_finding(fault).stack if (code := code_at(span))]
+    if references.is_whole(trial):  # though a limit may have cut it short
+        return any(_has_an_unreached_source(trial, call) for call in calls)
     loops = [outer.span for call in calls for outer in call.ancestors() if isinstance(outer.node, ast.For | ast.While)]
     stops = proof.stop_of(trial)
     return any(stop.file == loop.file and loop.line <= stop.line <= loop.end_line for stop in stops for loop in loops)
+
+
+def _has_an_unreached_source(trial: Trial, call: Code) -> bool:
+    """Whether a branch that a shortened run never took gives another value to one of the call's variables."""
+    gaps = [trial.patch.original_span(span) for span in trial.report.unreached]
+    scope = call.function or call.at(call.file.tree)
+    names = {each.text for each in call.walk() if isinstance(each.node, ast.Name)} if gaps else set()
+    targets = (binding.target.span for name in names for binding in definitions.bindings_in(scope, name))
+    earlier = [target for target in targets if target < call.span]
+    return any(gap.file == at.file and gap.line <= at.line <= gap.end_line for gap in gaps for at in earlier)

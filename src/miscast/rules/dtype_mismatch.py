@@ -134,6 +134,8 @@ def _negation(diagnosis: Diagnosis) -> Iterator[Fix]:
     subtraction = use.parent if use is not None and diagnosis.culprit.dtype == "bool" else None
     if use is None or subtraction is None or not isinstance(node := subtraction.node, ast.BinOp):
         return
+    if routes.parameter_with_other_callers(use):
+        return  # they may pass a mask of floats, which has no `~`
     if isinstance(node.op, ast.Sub) and subtraction.at(node.left).text == "1" and node.right is use.node:
         operand = (
             use.text if isinstance(use.node, (ast.Name, ast.Attribute, ast.Call, ast.Subscript)) else f"({use.text})"

@@ -8,19 +8,20 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
-from miscast.rules.edits import gradients, routes, variables
+from miscast.rules.edits import aliasing, gradients, routes, variables
 from miscast.rules.shared import origins, wording
 from miscast.rules.shared.drafts import draft
 from miscast.source import rewrites
 from miscast.source.definitions import ELEMENT
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
-from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, spelled
+from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, root_name, spelled
 
 RULE = "gpu-to-numpy"
 # NumPy's functions that PyTorch has under the same name, with the same meaning for one argument.
 _REDUCTIONS = ("sum", "mean", "prod", "max", "min")
 _ELEMENTWISE = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "abs", "sin", "cos", "tan", "tanh")
+_ONLY_OF_TENSORS = ("numpy", "detach", "cpu", "cuda", "to", "float", "long", "dim", "numel", "unsqueeze", "permute")
 
 
 def judge(evidence: Evidence) -> Verdict | None:
@@ -51,14 +52,16 @@ def _fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
     use, failed = routes.use_of(culprit), code_at(evidence.stack[0]) if evidence.stack else None
     callers = [code for span in evidence.stack if (code := code_at(span))]
     cuts_gradient = culprit.requires_grad and failed is not None and gradients.may_reach_a_loss(failed, callers)
-    grade = Grade.UNSAFE if cuts_gradient else Grade.EXACT
+    loses_writes = use is not None and failed is not None and aliasing.writes_through(failed, use)
+    grade = Grade.UNSAFE if cuts_gradient or loses_writes else Grade.EXACT
     if failed is not None and cuts_gradient:
         yield from _stay_in_torch(failed, is_collection=use is None)
     if use is not None and failed is not None:
-        yield from _array_to_tensor(use, failed, culprit)
+        if not _may_be_an_array(use):
+            yield from _array_to_tensor(use, failed, culprit)
         if evidence.operation != "numpy" and isinstance(failed.node, ast.Call):
             yield Fix("copy the tensors to the CPU first", _move_arguments(evidence, failed, use, suffix), grade)
-        yield Fix("copy it to the CPU first", rewrites.append(use, suffix), grade)
+        yield Fix("copy it to the CPU first", _copied(use, suffix), grade)
     elif (holder := code_at(culprit.span)) is not None:
         collected = _when_collected(evidence, culprit, holder, ".item()" if culprit.shape == () else suffix)
         yield from (fix.at_most(grade) for fix in collected)
@@ -82,7 +85,24 @@ def _move_arguments(evidence: Evidence, call: Code, use: Code, suffix: str) -> r
     """The call would stop at each of its GPU tensors in turn."""
     on_gpu = {each.name for each in variables.visible(evidence, call) if each.kind == "tensor" and each.device != "cpu"}
     moved = [use, *(each for each in arguments(call) if each != use and dotted_name(each.node) in on_gpu)]
-    return tuple(edit for each in sorted(moved, key=lambda code: code.span) for edit in rewrites.append(each, suffix))
+    return tuple(edit for each in sorted(moved, key=lambda code: code.span) for edit in _copied(each, suffix))
+
+
+def _copied(use: Code, suffix: str) -> rewrites.Edits:
+    if (name := _may_be_an_array(use)) is None:
+        return rewrites.append(use, suffix)
+    is_tensor = spelled(use.file, "torch.is_tensor")
+    test = f"{is_tensor}({name})" if is_tensor else f'hasattr({name}, "cpu")'
+    text = f"{use.text}{suffix} if {test} else {use.text}"
+    return rewrites.replace_with(use, text if isinstance(use.parent_node, ast.Call | ast.keyword) else f"({text})")
+
+
+def _may_be_an_array(use: Code) -> str | None:
+    """The parameter behind the expression, if other callers could give it an array, which has no `.cpu()`."""
+    name = routes.parameter_with_other_callers(use)
+    nodes = [each.node for each in use.function.walk()] if name and use.function else []
+    demands = (each for each in nodes if isinstance(each, ast.Attribute) and each.attr in _ONLY_OF_TENSORS)
+    return None if any(root_name(each) == name for each in demands) else name
 
 
 def _array_to_tensor(use: Code, failed: Code, culprit: Operand) -> Iterator[Fix]:
@@ -90,7 +110,9 @@ def _array_to_tensor(use: Code, failed: Code, culprit: Operand) -> Iterator[Fix]
     node, convert = failed.node, spelled(failed.file, "torch.as_tensor")
     if isinstance(node, ast.BinOp) and convert and dotted_name(use.node):
         array = failed.at(node.right if node.left is use.node else node.left)
-        dtype = f", dtype={use.text}.dtype" if dtypes.is_float(culprit.dtype) else ""
+        # The array keeps its precision, as it does on a CPU, wherever the device has float64.
+        has_to_narrow = dtypes.is_float(culprit.dtype) and str(culprit.device).startswith("mps")
+        dtype = f", dtype={use.text}.dtype" if has_to_narrow else ""
         yield Fix(
             "make the array a tensor on the same device",
             rewrites.surround(array, f"{convert}(", f"{dtype}, device={use.text}.device)"),

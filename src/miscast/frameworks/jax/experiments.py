@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import jax
+import numpy
 
 from miscast.frameworks.jax import facts
 from miscast.frameworks.jax.calls import Call, Slot
@@ -46,7 +47,9 @@ def _trace(call: Call, slots: list[Slot], casts: Casts, lowers: bool) -> Any:
     traced: dict[int, Any] = {}
     fixed: dict[int, Any] = {}
     for at, slot in enumerate(slots):
-        if isinstance(slot.value, jax.Array) and (
+        if slot.role is Role.INDEX and casts.get(at) == "bool" and not isinstance(slot.value, jax.core.Tracer):
+            fixed[slot.position] = numpy.asarray(slot.value) != 0  # a mask's values decide the result's shape
+        elif isinstance(slot.value, jax.Array) and (
             at in casts or slot.value.dtype != bool or slot.role is not Role.INDEX
         ):
             dtype = casts.get(at, slot.value.dtype)

@@ -15,7 +15,16 @@ from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop
 from miscast.source.rewrites import Edits
-from miscast.source.syntax import arguments, called_import, callee_name, keyword, receiver, spelled, statements_after
+from miscast.source.syntax import (
+    arguments,
+    called_import,
+    callee_name,
+    keyword,
+    receiver,
+    root_name,
+    spelled,
+    statements_after,
+)
 
 LARGEST_PLAIN_VALUE = 1e4  # larger ones may be times or ids, whose last digits matter
 # Random factories are missing on purpose: another dtype would draw other numbers.
@@ -100,6 +109,8 @@ class Cast:
             yield from self._of_a_weight(code)
         if not origin.is_written_out or not self._may_change_origin(origin):
             return
+        if origin.is_array and self._setting_of_the_model(routes.use_of(self.operand) or code):
+            return  # NumPy cannot follow it
         variable = None if origin.is_array else self._variable_at(code)
         declared = spelling.declaration_in(code)
         if declared is not None and callee_name(code.node) not in ("integers", "randint"):
@@ -203,8 +214,29 @@ class Cast:
 
     def _variable_at(self, place: Code) -> str | None:
         if not self._follows_the_model:
-            return None
+            return self._setting_of_the_model(place)
         return variables.dtype_expression(self.evidence, place, self.dtype, self.anchor)
+
+    def _setting_of_the_model(self, place: Code) -> str | None:
+        """The variable that a model was cast with. That it holds float32 in this run says nothing of the next."""
+        if self.dtype != "float32" or self.anchor is None:
+            return None
+        models = {each.name for scope in self.evidence.scopes for each in scope.variables if each.kind == "model"}
+        settings = {
+            each.name
+            for each in variables.visible(self.evidence, place)
+            if (each.kind, each.dtype) == ("dtype", self.dtype)
+        }
+        for call in (code for code in place.file.walk() if isinstance(code.node, ast.Call)) if settings else ():
+            given = [each.text for each in (*arguments(call), keyword(call, "dtype")) if each and each.text in settings]
+            receivers = [call.node, *getattr(call.statement.node, "targets", ())]
+            if (
+                given
+                and (callee_name(call.node) == "to" or keyword(call, "dtype"))
+                and models & set(map(root_name, receivers))
+            ):
+                return given[0]
+        return None
 
     def _cast(self, code: Code, variable: str | None) -> Edits:
         return self._corrected(code, variable) or spelling.cast(code, self.dtype, variable, self.evidence.framework)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from miscast.source import definitions
 from miscast.source.files import Code, FunctionNode
-from miscast.source.syntax import callee_name, dotted_name
+from miscast.source.syntax import callee_name, dotted_name, root_name
 
 _COLLECTING = ("append", "extend", "insert", "update")
+_OUTER = (ast.Global, ast.Nonlocal)
 _CALLED_BY_A_LIBRARY = ("forward", "__call__", "training_step", "compute_loss", "closure")
 
 
@@ -32,6 +33,12 @@ def may_reach_a_loss(value: Code, callers: Sequence[Code], depth: int = 5) -> bo
     if not isinstance(scope.node, FunctionNode):
         return False
     if any(map(follow, _read_by_other_methods(scope, {name for name in names if name.startswith("self.")}))):
+        return True
+    stored = {
+        name for code in codes if _given(code.node) and depends(_source(code.node)) for name in _filled(code, scope)
+    }
+    stored -= {getattr(value.node, "arg", None) or root_name(value.node)}  # the container that is being followed
+    if any(follow(read) for name in stored for read in _read_outside(scope, name, callers)):
         return True
     is_returned = any(isinstance(code.node, ast.Return) and depends(code.node.value) for code in codes)
     if not is_returned or isinstance(value.node, ast.arg):  # the caller takes a result to depend on the arguments
@@ -58,6 +65,36 @@ def _read_by_other_methods(method: Code, attributes: set[str]) -> Iterator[Code]
     return (code for code in reads if dotted_name(code.node) in attributes)
 
 
+def _filled(statement: Code, function: Code) -> list[str]:
+    """The variables whose new contents outlast the call: those changed in place, and those declared to be outer."""
+    outer = {name for code in function.walk() if isinstance(code.node, _OUTER) for name in code.node.names}
+    is_in_place = isinstance(statement.node, ast.AugAssign | ast.Call)
+    stores = (each for each in ast.walk(statement.node) if isinstance(each, ast.Name))
+    rebound = set() if is_in_place else {each.id for each in stores if isinstance(each.ctx, ast.Store)} - outer
+    own = {name for name in _given(statement.node) if name not in outer and _is_own(name, function)}
+    return [name.partition(".")[0] for name in _given(statement.node) if name not in rebound | own]
+
+
+def _is_own(name: str, function: Code) -> bool:
+    root = name.partition(".")[0]
+    is_local = root not in definitions.parameter_names(function) and bool(definitions.bindings_in(function, root))
+    return is_local or root == "self"  # its attributes are followed one by one
+
+
+def _read_outside(function: Code, name: str, callers: Sequence[Code]) -> Iterator[Code]:
+    """Where other code reads a container that the function was handed, or that is not its own."""
+    homes = {name: function}
+    if name in definitions.parameter_names(function):
+        called = getattr(function.node, "name", None)
+        calls = [code for code in (*function.file.walk(), *callers) if callee_name(code.node) == called]
+        handed = ((call.at(node), each.node) for call in calls for node, each in _handed_on(call))
+        given = (code for code, parameter in handed if getattr(parameter, "arg", None) == name)
+        homes = {dotted_name(code.node) or root_name(code.node) or "": code for code in given}
+    for held, home in homes.items():
+        reads = (code for code in home.file.walk() if isinstance(getattr(code.node, "ctx", None), ast.Load))
+        yield from (code for code in reads if dotted_name(code.node) == held and code.function != function)
+
+
 def _source(node: ast.AST) -> ast.AST | None:
     return node if isinstance(node, ast.Call) else getattr(node, "iter", None) or getattr(node, "value", None)
 
@@ -72,4 +109,8 @@ def _given(node: ast.AST) -> list[str]:
     elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _COLLECTING:
         targets = [node.func.value]
     parts = (part for target in targets for part in getattr(target, "elts", [target]))
-    return [name for part in parts if (name := dotted_name(part.value if isinstance(part, ast.Subscript) else part))]
+    return [name for part in parts if (name := dotted_name(_container(part)))]
+
+
+def _container(node: ast.AST) -> ast.AST:
+    return _container(node.value) if isinstance(node, ast.Subscript) else node

@@ -7,7 +7,7 @@ from miscast.model.operands import Operand, Role
 from miscast.source import definitions
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop
-from miscast.source.syntax import arguments, callee_name, dotted_name
+from miscast.source.syntax import argument, arguments, callee_name, dotted_name, root_name
 
 _REARRANGING = frozenset({
     "view", "reshape", "squeeze", "unsqueeze", "flatten", "ravel", "t", "transpose", "permute", "expand",
@@ -66,6 +66,19 @@ def serves_others(code: Code) -> bool:
     return (
         converts_an_argument and callers > 1 and "Tensor" not in name and len(taken) == 1 and _is_bare_conversion(code)
     )
+
+
+def parameter_with_other_callers(use: Code) -> str | None:
+    """The parameter that the expression starts from, if the function's calls do not all give it the same thing."""
+    name, function = root_name(use.node), use.function
+    if name in (None, "self") or function is None or not isinstance(definitions.binding_of(name or "", use), Code):
+        return None
+    listed = [each for each in definitions.parameter_names(function) if each not in ("self", "cls")]
+    if name is None or name not in listed:
+        return None
+    calls = (each for each in use.file.walk() if callee_name(each.node) == getattr(function.node, "name", ""))
+    given = [argument(call, name, listed.index(name)) for call in calls]
+    return name if len({each and (each.function, each.text) for each in given}) > 1 else None
 
 
 def has_other_readers(route: Sequence[Hop]) -> bool:

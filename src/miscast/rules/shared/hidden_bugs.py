@@ -1,6 +1,7 @@
 """Dtype faults that a cast would silence without curing."""
 
 import ast
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +14,10 @@ from miscast.rules.edits import routes, spelling
 from miscast.rules.edits.casts import Cast
 from miscast.rules.shared import remedies, wording
 from miscast.source import rewrites
-from miscast.source.syntax import receiver
+from miscast.source.syntax import argument, called_import, receiver
+
+_MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
+_INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,16 @@ def behind(cast: Cast) -> HiddenBug | None:
     if "not a parameter" in cast.evidence.details:
         explanation = "it looks like a counter, a key or data, which would be trained if it were a float"
         return HiddenBug(explanation, "keep it out of the argument that is differentiated, or pass `allow_int=True`")
-    return _ids_in_a_float(cast) or _truncated_earlier(cast) or _unscaled_pixels(cast) or _lossy(cast)
+    checks = (
+        _mask_or_indices,
+        _flags_as_a_bias,
+        _ids_in_a_float,
+        _truncated_mean,
+        _truncated_earlier,
+        _unscaled_pixels,
+        _lossy,
+    )
+    return next((bug for check in checks if (bug := check(cast))), None)
 
 
 def floor_division(cast: Cast, grade: Grade) -> Iterator[Fix]:
@@ -40,6 +53,47 @@ def floor_division(cast: Cast, grade: Grade) -> Iterator[Fix]:
         yield Fix(
             "divide with `//`, which keeps integers", (Edit(gap, code.file.text(gap).replace("/", "//", 1)),), grade
         )
+
+
+def _mask_or_indices(cast: Cast) -> HiddenBug | None:
+    operand = cast.operand
+    if operand.role is not Role.INDEX or not dtypes.is_float(operand.dtype) or cast.dtype != "bool":
+        return None
+    integers = sorted(filter(dtypes.is_integer, remedies.accepted_for(operand, cast.evidence)))
+    count = math.prod(size or 1 for size in operand.shape or ())
+    was_a_mask = count > 2 and any(step.dtype == "bool" for step in operand.history)
+    if not integers or was_a_mask or count >= _MANY_FLAGS:
+        return None
+    fixes = [fix.at_most(Grade.UNSAFE) for each in (cast, replace(cast, dtype=integers[-1])) for fix in each.at_use()]
+    explanation = "its zeros and ones fit both as a mask and as indices, and the two select different elements"
+    return HiddenBug(explanation, f"make it bool if it is a mask, or {integers[-1]} if it holds indices", fixes, True)
+
+
+def _flags_as_a_bias(cast: Cast) -> HiddenBug | None:
+    operand = cast.operand
+    is_flags = operand.role is Role.MASK and remedies.holds_flags(operand)
+    if not (is_flags and dtypes.is_float(cast.dtype) and "bool" in remedies.accepted_for(operand, cast.evidence)):
+        return None
+    fixes = [fix.at_most(Grade.UNSAFE) for fix in replace(cast, dtype="bool").at_use()]
+    explanation = "a mask of floats is added to the scores, so its zeros and ones would hide nothing"
+    return HiddenBug(explanation, "make it bool, and check whether True means keep or hide in this call", fixes, True)
+
+
+def _truncated_mean(cast: Cast) -> HiddenBug | None:
+    """TensorFlow's mean of integers is an integer."""
+    if not (dtypes.is_integer(cast.operand.dtype) and dtypes.is_float(cast.dtype)):
+        return None
+    route, use = cast.origin.route if cast.origin else (), routes.use_of(cast.operand)
+    way = [*(hop.code for hop in route), *([use] if use else [])]
+    at, mean = next(((at, code) for at, code in enumerate(way) if called_import(code) in _INTEGER_MEANS), (0, None))
+    averaged = mean and argument(mean, "input_tensor", 0)
+    if averaged is None:
+        return None
+    is_alone = mean == use or (routes.is_untouched(route[at:]) and not routes.has_other_readers(route[at:]))
+    edits = spelling.cast(averaged, cast.dtype, None, cast.evidence.framework)
+    fix = Fix(f"cast to {cast.dtype} before the mean", edits, Grade.RESTORES if is_alone else Grade.UNSAFE)
+    explanation = "a mean of integers has lost its fraction, and a cast afterwards would not restore it"
+    return HiddenBug(explanation, f"cast the values to {cast.dtype} before the mean is taken", [fix])
 
 
 def _ids_in_a_float(cast: Cast) -> HiddenBug | None:

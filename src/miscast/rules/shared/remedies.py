@@ -76,6 +76,17 @@ def loss_in(operand: Operand, dtype: str) -> str | None:
     return None
 
 
+def holds_flags(operand: Operand) -> bool:
+    """Zeros alone do not count: they are also a bias that changes nothing."""
+    return operand.values is not None and operand.values.binary and operand.values.highest == 1
+
+
+def accepted_for(operand: Operand, evidence: Evidence) -> set[str]:
+    """The dtypes with which the operation took this operand."""
+    conversions = (each for remedy in evidence.remedies or () for each in remedy.conversions)
+    return {each.dtype for each in conversions if each.dtype and evidence.operands[each.operand] is operand}
+
+
 def _cost(remedy: Repair, evidence: Evidence) -> float:
     pairs = [(evidence.operands[each.operand], each.dtype or "") for each in remedy.conversions]
     return max(_cost_of(operand, dtype, evidence) for operand, dtype in pairs) + len(pairs) / 10
@@ -85,10 +96,13 @@ def _cost_of(operand: Operand, dtype: str, evidence: Evidence) -> float:
     cost: float = firmness(operand) + _LOSSY * (loss_in(operand, dtype) is not None)
     is_float, to_float = dtypes.is_float(operand.dtype), dtypes.is_float(dtype) or dtypes.is_complex(dtype)
     if operand.role is Role.INDEX:
-        is_mask = dtype == "bool" and evidence.operation.endswith("item__") and operand.dtype != "int64"
+        is_mask = dtype == "bool" and evidence.operation.rstrip("_").endswith("item") and operand.dtype != "int64"
         return min(cost, _LOSSY) - 1 if is_mask and cost < _LOSSY else min(cost, 500) + (dtype != "int64") * 2
     if operand.role is Role.MASK:
-        return cost + ((dtype == "bool") == is_float) + 2 * dtypes.is_integer(dtype)
+        # Here a one means "attend". In PyTorch's layers it means the opposite, which a program may not know.
+        says_what_to_keep = evidence.is_direct and evidence.operation == "scaled_dot_product_attention"
+        is_a_bias = is_float and not (says_what_to_keep and holds_flags(operand))
+        return cost + ((dtype == "bool") == is_a_bias) + 2 * dtypes.is_integer(dtype)
     if is_float and not to_float:
         cost += 200  # whole numbers this time, but features are seldom meant to be integers
     if operand.role is Role.COORDINATES and dtype in dtypes.HALF:

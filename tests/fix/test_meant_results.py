@@ -1,0 +1,100 @@
+"""Programs where the nearest edit passes the proof, and is wrong for what the run did not show."""
+
+import re
+
+import pytest
+
+START = """\
+import sys
+import numpy as np, torch
+import torch.nn.functional as F
+device = "cuda" if torch.cuda.is_available() else "cpu"
+net = torch.nn.Linear(2, 1).to(device)
+"""
+PENALTY = """
+def compute({parameter}):
+    terms["penalty"] = np.abs(net.weight).sum()
+terms = {{}}
+compute({parameter})
+sum(terms.values()).backward()
+"""
+# The program, and the lines that the patch adds.
+PROGRAMS = {
+    "a loss in the caller's container": (
+        PENALTY.format(parameter="terms"),
+        ['terms["penalty"] = torch.abs(net.weight).sum()'],
+    ),
+    "a loss in a global container": (PENALTY.format(parameter=""), ['terms["penalty"] = torch.abs(net.weight).sum()']),
+    "a log in the caller's container": (
+        "def note(log):\n    log.append(np.abs(net.weight))\nlog = []\nnote(log)\nnet.bias.backward()\nprint(log)",
+        ["log.append(np.abs(net.weight.detach().cpu()))"],
+    ),
+    "a mask or indices": ("y = torch.tensor([1.0, 0.0])\nprint(torch.tensor([0.2, 5.0])[y])", []),
+    "too many flags for indices": (
+        "y = torch.tensor([1.0, 0.0] * 5)\nprint(torch.arange(10)[y], y * 2)",
+        ["print(torch.arange(10)[y.bool()], y * 2)"],
+    ),
+    "flags for attention": (
+        "q = torch.rand(1, 4, 8)\nkeep = torch.from_numpy(np.tri(4))\n"
+        "print(F.scaled_dot_product_attention(q, q, q, keep))",
+        ["keep = torch.from_numpy(np.tri(4)).bool()"],
+    ),
+    "flags for an attention layer": (
+        "q, layer = torch.rand(4, 8), torch.nn.MultiheadAttention(8, 1)\n"
+        "print(layer(q, q, q, attn_mask=torch.from_numpy(np.tri(4))))",
+        [],
+    ),
+    "weights written through an array": ("w = net.weight.data.numpy()\nw[w > 9] = 0\nprint(net.weight)", []),
+    "a result written through an array": (
+        "out = net.weight.detach() * 2\nw = out.numpy()\nw[w > 9] = 0\nprint(w)",
+        ["w = out.cpu().numpy()"],
+    ),
+    "an array keeps its precision": (
+        "x = torch.ones(2, device=device)\nprint((x + np.ones(2)).tolist())",
+        ["print((x + torch.as_tensor(np.ones(2), device=x.device)).tolist())"],
+    ),
+    "a helper that also takes arrays": (
+        "def show(x):\n    print(np.asarray(x))\nshow(net.bias.detach())\nif sys.argv[1:]:\n    show(np.ones(2))",
+        ["print(np.asarray(x.cpu() if torch.is_tensor(x) else x))"],
+    ),
+    "a helper that also takes soft masks": (
+        "def rest(mask):\n    return 0.5 * (1 - mask)\nprint(rest(net.bias > 0).item())\n"
+        "if sys.argv[1:]:\n    rest(net.bias)",
+        ["return 0.5 * (1 - mask.float())"],
+    ),
+    "a precision that is a setting": (
+        "dtype = torch.float64 if sys.argv[1:] else torch.float32\nnet.to(dtype)\n"
+        "print(net(torch.from_numpy(np.ones(2)).to(device)).item())",
+        ["print(net(torch.from_numpy(np.ones(2)).to(dtype).to(device)).item())"],
+    ),
+}
+LABELS = """
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+for epoch in range(6):
+    y = torch.zeros(1, device=device)
+    if epoch > 3:
+        {later} = torch.full((1, 1), 0.9, device=device)
+    F.cross_entropy(net(torch.ones(1, 2, device=device)), y).backward()
+    optimizer.step()
+"""
+
+
+@pytest.fixture
+def added(miscast, write):
+    def added(program, *options):
+        write("train.py", f"{START}{program}\n")
+        outcome = miscast("fix", "--virtual", "cuda", *options, "train.py")
+        assert outcome.of("error") and outcome.report["internal_errors"] == []
+        return re.findall(r"(?m)^\+(?!\+\+) *(.*)$", outcome.stdout)
+
+    return added
+
+
+@pytest.mark.parametrize(("program", "wanted"), PROGRAMS.values(), ids=PROGRAMS)
+def test_the_patch_is_right_or_there_is_none(added, program, wanted):
+    assert added(program) == wanted
+
+
+@pytest.mark.parametrize(("later", "is_fixed"), [("y", False), ("other", True)])
+def test_labels_are_not_cast_if_a_short_run_missed_one_of_their_sources(added, later, is_fixed):
+    assert bool(added(LABELS.format(later=later), "--max-steps", "2")) == is_fixed
