@@ -68,7 +68,7 @@ class _Children:
         kill(pid, number)
 
     def signal_group(self, kill: _Call, group: int, number: int, /) -> None:
-        if number:
+        if number and sys.platform != "win32":
             self._forget(lambda child: os.getpgid(child) == group)
         kill(group, number)
 
