@@ -1,4 +1,4 @@
-"""Programs in which the usual move or registration would break other code, mostly code that `fix` does not run.
+"""Programs in which the usual move, cast or registration would break other code, mostly code that `fix` does not run.
 
 `«a¦b»` is the faulty program and the one that was meant. With `--full`, the patched one has to print the same.
 """

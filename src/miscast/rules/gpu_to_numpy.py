@@ -11,7 +11,7 @@ from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.edits import aliasing, gradients, routes, variables
 from miscast.rules.shared import origins, wording
 from miscast.rules.shared.drafts import draft
-from miscast.source import rewrites
+from miscast.source import definitions, rewrites
 from miscast.source.definitions import ELEMENT
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
@@ -89,7 +89,7 @@ def _move_arguments(evidence: Evidence, call: Code, use: Code, suffix: str) -> r
 
 
 def _copied(use: Code, suffix: str) -> rewrites.Edits:
-    if (name := _may_be_an_array(use)) is None:
+    if (name := _may_be_an_array(use) or _may_be_a_number(use)) is None:
         return rewrites.append(use, suffix)
     is_tensor = spelled(use.file, "torch.is_tensor")
     test = f"{is_tensor}({name})" if is_tensor else f'hasattr({name}, "cpu")'
@@ -103,6 +103,14 @@ def _may_be_an_array(use: Code) -> str | None:
     nodes = [each.node for each in use.function.walk()] if name and use.function else []
     demands = (each for each in nodes if isinstance(each, ast.Attribute) and each.attr in _ONLY_OF_TENSORS)
     return None if any(root_name(each) == name for each in demands) else name
+
+
+def _may_be_a_number(use: Code) -> str | None:
+    """A sum that a function starts at a plain number. It is still one if the caller's loop is empty."""
+    if use.function is None or not isinstance(use.node, ast.Name) or isinstance(use.parent_node, ast.Attribute):
+        return None
+    starts = (bound.value.node for bound in definitions.bindings_in(use.function, use.text))
+    return use.text if any(type(getattr(start, "value", None)) in (int, float) for start in starts) else None
 
 
 def _array_to_tensor(use: Code, failed: Code, culprit: Operand) -> Iterator[Fix]:

@@ -1,7 +1,8 @@
-"""Whether a program changes a tensor through an array that shares its memory. A copy on the CPU would lose that."""
+"""Whether a program changes a tensor through an array or a name that shares its memory. A copy would lose that."""
 
 import ast
 
+from miscast.rules.edits import readers
 from miscast.source import definitions
 from miscast.source.definitions import Binding
 from miscast.source.files import Code
@@ -23,6 +24,24 @@ _WRITING_FUNCTIONS = ("copyto", "fill_diagonal", "put", "putmask", "place", "put
 def writes_through(conversion: Code, tensor: Code) -> bool:
     shares = callee_name(conversion.node) == "numpy" or called_import(conversion) == "numpy.asarray"
     return shares and _is_written(conversion) and _is_seen_again(_viewed(tensor))
+
+
+def is_changed_once_handed_over(made: Code | None) -> bool:
+    """Whether the tensor is given to a constructor and then changed in place. Moving the module would part the two."""
+    if made is None or not isinstance(statement := made.statement.node, ast.Assign):
+        return False
+    reads = [read for target in statement.targets for read in readers.reads_of(made.at(target))]
+    given = [
+        read for read in reads if (call := read.enclosing(ast.Call)) and (callee_name(call.node) or "")[:1].isupper()
+    ]
+    names = {target.id for target in statement.targets if isinstance(target, ast.Name)}
+    for code in (made.function or made.at(made.file.tree)).walk() if given else ():
+        is_in_place = (name := callee_name(code.node) or "").endswith("_") and not name.endswith("__")
+        written = [held] if is_in_place and (held := receiver(code)) else _written_by(code)
+        is_ours = any(_viewed(target).text in names for target in written)
+        if is_ours and (code.function != given[0].function or code.span > given[0].span):
+            return True
+    return False
 
 
 def _is_written(array: Code) -> bool:

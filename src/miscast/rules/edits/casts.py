@@ -9,7 +9,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
-from miscast.rules.edits import routes, spelling, variables
+from miscast.rules.edits import integer_readers, routes, spelling, variables
 from miscast.rules.shared.origins import Origin
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
@@ -80,8 +80,16 @@ class Cast:
     def _may_spoil_unseen_readers(self, route: Sequence[Hop]) -> bool:
         """No comparison sees a branch that was not taken, or an array on its way into a file of text."""
         origin, values = self.origin, self.operand.values
-        if not dtypes.is_narrower_float(self.dtype, self.operand.dtype) or routes.use_of(self.operand) is None:
+        is_narrowed = dtypes.is_narrower_float(self.dtype, self.operand.dtype)
+        is_made_float = dtypes.is_integer(self.operand.dtype) and dtypes.is_float(self.dtype)
+        if not (is_narrowed or is_made_float) or routes.use_of(self.operand) is None:
             return False
+        if integer_readers.are_beside(route):
+            return True
+        if not is_narrowed:
+            return False
+        if routes.takes_a_column(route) and routes.has_other_readers(route):
+            return True  # the values of the other columns were never seen
         if values is not None and values.magnitude > LARGEST_PLAIN_VALUE:
             return not route or routes.has_other_readers(route)
         is_an_array = origin is not None and origin.is_array and route is origin.route
@@ -236,6 +244,19 @@ class Cast:
                 and models & set(map(root_name, receivers))
             ):
                 return given[0]
+        return self._dtype_of_a_switched_model(place)
+
+    def _dtype_of_a_switched_model(self, place: Code) -> str | None:
+        """For a model that a branch casts to another precision, as in `if args.half: model.half()`."""
+        holder = self.anchor.holder if self.anchor else None
+        if holder is None or holder.kind != "parameter" or self._is_weight:
+            return None
+        models = {each.name for each in variables.visible(self.evidence, place) if each.kind == "model"}
+        called = {root_name(code.node) for span in self.evidence.stack if (code := code_at(span))}
+        for call in place.file.walk():
+            model = receiver(call) if callee_name(call.node) in ("half", "double", "bfloat16") else None
+            if model is not None and model.text in models & called and call.enclosing(ast.If, ast.IfExp):
+                return f"next({model.text}.parameters()).dtype"
         return None
 
     def _cast(self, code: Code, variable: str | None) -> Edits:

@@ -1,18 +1,19 @@
 """Finds code that needs a value to stay on the CPU, whether or not the run got there."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from miscast.model.evidence import Evidence
-from miscast.rules.edits import callers
+from miscast.rules.edits import callers, readers
 from miscast.source import definitions
 from miscast.source.files import Code
 from miscast.source.flow import Hop
-from miscast.source.syntax import called_import, callee_name, dotted_name
+from miscast.source.syntax import argument, called_import, callee_name
 
 _CPU_LIBRARIES = ("numpy", "matplotlib", "sklearn", "scipy", "pandas", "seaborn", "cv2", "PIL")
 _PLOTS = ("plot", "scatter", "imshow", "hist")
 _ANY_DEVICE = ("cpu", "to", "cuda", "item", "tolist", "shape", "size", "ndim", "dim", "numel", "dtype", "device")
+_HOLDING_DATA = ("Dataset", "DataLoader", "Sampler")
 _MAX_DEPTH = 3
 
 
@@ -26,26 +27,13 @@ def are_beside(evidence: Evidence, route: Sequence[Hop]) -> bool:
 
 
 def is_read_on_cpu(target: Code, on_the_way: set[Code], depth: int = 0) -> bool:
-    return any(_needs_the_cpu(read, on_the_way, depth) for read in _reads(target) if read not in on_the_way)
-
-
-def _reads(target: Code) -> Iterator[Code]:
-    name, function = dotted_name(target.node), target.function
-    scope = function if function and isinstance(target.node, ast.Name) else target.at(target.file.tree)
-    for code in scope.walk() if name else ():
-        if not isinstance(getattr(code.node, "ctx", None), ast.Load):
-            continue
-        if isinstance(target.node, ast.Attribute):
-            if getattr(code.node, "attr", None) == target.node.attr:
-                yield code
-        elif name and dotted_name(code.node) == name:
-            bound = definitions.binding_of(name, code)
-            if isinstance(bound, definitions.Binding) and bound.target == target:
-                yield code
+    return any(_needs_the_cpu(read, on_the_way, depth) for read in readers.reads_of(target) if read not in on_the_way)
 
 
 def _needs_the_cpu(value: Code, on_the_way: set[Code], depth: int) -> bool:
     """Follows the value outwards, until something takes it off its device."""
+    if _makes_samples(value) and getattr(value.parent_node, "attr", None) not in _ANY_DEVICE:
+        return True
     for outer in value.ancestors():
         node = outer.node
         if isinstance(node, ast.Assign):
@@ -60,13 +48,26 @@ def _needs_the_cpu(value: Code, on_the_way: set[Code], depth: int) -> bool:
             is_argument = not outer.at(node.func).contains(value)
             if library in _CPU_LIBRARIES or (is_argument and not library and _is_plot(node)):
                 return True
+            if is_argument and _stays_on_cpu(value, outer):
+                return True
             if is_argument and library != "torch":
-                return False
+                given = readers.parameters_given(value, outer) if depth < _MAX_DEPTH else []
+                return any(is_read_on_cpu(parameter, on_the_way, depth + 1) for parameter in given)
         if isinstance(node, ast.BinOp | ast.Compare | ast.Call):
             others = (outer.at(each) for each in ast.iter_child_nodes(node))
             if any(_is_brought_to_cpu(each.node) for each in others if not each.contains(value)):
                 return True
     return False
+
+
+def _makes_samples(code: Code) -> bool:
+    return getattr(code.function and code.function.node, "name", "") in ("__getitem__", "__iter__")
+
+
+def _stays_on_cpu(value: Code, call: Code) -> bool:
+    name = callee_name(call.node) or ""
+    lengths = argument(call, "lengths", 1) if name == "pack_padded_sequence" else None
+    return name.endswith(_HOLDING_DATA) or (lengths is not None and lengths.contains(value))
 
 
 def _is_plot(call: ast.Call) -> bool:

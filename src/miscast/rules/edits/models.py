@@ -40,9 +40,12 @@ def constructions(holder: Holder) -> list[Code]:
 
 
 def move_when_built(evidence: Evidence, holder: Holder, device: str, anchor: Operand | None) -> Iterator[Fix]:
-    for call in constructions(holder):
+    built = constructions(holder)
+    for call in built:
         if isinstance(call.parent_node, ast.Expr):
             return
+        if holder.part_is_whole_model and call != built[-1] and _is_in_a_shared_factory(call):
+            continue
         for expression in variables.device_expressions(evidence, call, device, anchor)[:1]:
             what = "the model" if holder.part_is_whole_model else f"`{holder.part_name}`"
             yield Fix(
@@ -141,6 +144,13 @@ def move_sooner(anchor: Operand, built: tuple[Span, ...]) -> Iterator[Fix]:
         yield Fix(
             f"move `{name}` before anything is built from it", rewrites.move_before(statement, first_use), Grade.KEEPS
         )
+
+
+def _is_in_a_shared_factory(call: Code) -> bool:
+    """Whether several places get a model from the function. The others may want theirs on the CPU."""
+    name = getattr(call.function and call.function.node, "name", "")
+    is_result = isinstance(call.parent_node, ast.Return) or _is_returned(call)
+    return is_result and sum(callee_name(code.node) == name for code in call.file.walk()) > 1
 
 
 def _is_returned(call: Code) -> bool:

@@ -95,7 +95,8 @@ class Move:
             return  # a loader's workers must not touch the GPU
         for expression in self._expressions(code)[:2]:
             is_leaf = keyword(code, "requires_grad") is not None
-            if callee_name(code.node) in _TAKES_DEVICE and (expression != BARE_CUDA or is_leaf):
+            is_tied = keyword(code, "generator") is not None  # it draws only on the generator's device
+            if callee_name(code.node) in _TAKES_DEVICE and (is_leaf or not (expression == BARE_CUDA or is_tied)):
                 yield Fix(f"make it on {self._there}", rewrites.set_keyword(code, "device", expression), Grade.KEEPS)
             elif not is_leaf:
                 yield Fix(

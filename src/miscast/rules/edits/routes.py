@@ -139,7 +139,12 @@ def takes_a_part(route: Sequence[Hop]) -> bool:
     if route and callee_name(route[0].code.node) in ("zeros", "ones", "empty", "full"):
         return False  # working storage, and no dataset
     looped = any(hop.binding and isinstance(hop.binding.target.statement.node, ast.For) for hop in route)
-    return looped or any(isinstance(hop.code.node, ast.Subscript) and _is_looped_index(hop.code) for hop in route)
+    picks = (hop.code for hop in route if isinstance(hop.code.node, ast.Subscript))
+    return looped or any(_is_looped_index(pick) or _is_a_moving_window(pick) for pick in picks)
+
+
+def takes_a_column(route: Sequence[Hop]) -> bool:
+    return any(map(_takes_a_column, route[1:]))
 
 
 def may_take_a_part(route: Sequence[Hop]) -> bool:
@@ -154,6 +159,13 @@ def _is_looped_index(subscript: Code) -> bool:
     assert isinstance(subscript.node, ast.Subscript)
     names = [each for each in subscript.at(subscript.node.slice).walk() if isinstance(each.node, ast.Name)]
     return loop is not None and any(definitions.bindings_in(loop.parent or loop, each.text) for each in names)
+
+
+def _is_a_moving_window(subscript: Code) -> bool:
+    """A slice whose start each caller chooses."""
+    start, function = getattr(getattr(subscript.node, "slice", None), "lower", None), subscript.function
+    taken = set(definitions.parameter_names(function)) - {"self"} if function else set()
+    return start is not None and any(dotted_name(node) in taken for node in ast.walk(start))
 
 
 def _is_bare_conversion(code: Code) -> bool:
