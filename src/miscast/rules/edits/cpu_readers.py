@@ -8,7 +8,7 @@ from miscast.rules.edits import callers, readers
 from miscast.source import definitions
 from miscast.source.files import Code
 from miscast.source.flow import Hop
-from miscast.source.syntax import argument, called_import, callee_name
+from miscast.source.syntax import argument, called_import, callee_name, keyword
 
 _CPU_LIBRARIES = ("numpy", "matplotlib", "sklearn", "scipy", "pandas", "seaborn", "cv2", "PIL")
 _PLOTS = ("plot", "scatter", "imshow", "hist")
@@ -61,7 +61,9 @@ def _needs_the_cpu(value: Code, on_the_way: set[Code], depth: int) -> bool:
 
 
 def _makes_samples(code: Code) -> bool:
-    return getattr(code.function and code.function.node, "name", "") in ("__getitem__", "__iter__")
+    name = getattr(code.function and code.function.node, "name", "")
+    collators = (keyword(call, "collate_fn") for call in code.file.walk() if callee_name(call.node) == "DataLoader")
+    return name in ("__getitem__", "__iter__") or any(each and each.text == name for each in collators)
 
 
 def _stays_on_cpu(value: Code, call: Code) -> bool:

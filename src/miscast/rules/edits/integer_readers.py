@@ -47,6 +47,11 @@ def _needs_integers(value: Code, on_the_way: set[Code], depth: int) -> bool:
         )
     if isinstance(getattr(node, "op", None), _BITWISE) or callee_name(node) in (*_TAKING_INTEGERS, *_TAKING_INDICES):
         return True
+    if isinstance(node, ast.For | ast.comprehension) and isinstance(node.target, ast.Name):
+        loop = outer.parent if isinstance(node, ast.comprehension) and outer.parent else outer
+        items = (code for code in loop.walk() if getattr(code.node, "id", None) == node.target.id)
+        others = (code for code in items if code.node is not node.target)
+        return depth < _MAX_DEPTH and any(_needs_integers(item, on_the_way, depth + 1) for item in others)
     given = [outer.at(each) for each in node.targets] if isinstance(node, ast.Assign) else []
     reads = (read for each in given or readers.parameters_given(value, outer) for read in readers.reads_of(each))
     return depth < _MAX_DEPTH and any(_needs_integers(read, on_the_way, depth + 1) for read in reads)
