@@ -1,6 +1,7 @@
 """Takes a program from its first line to its exit handlers, as the interpreter would."""
 
 import atexit
+import gc
 import os
 import re
 import signal
@@ -49,6 +50,7 @@ def _imports_a_framework_late(program: Program) -> bool:
 
 def _execute(program: Program, session: Session, debug: Callable[[BaseException], None] | None) -> int:
     pid, error = os.getpid(), None
+    gc.freeze()  # else our own objects bring forward a full collection of the framework's, which costs 5% of a start
     try:
         program.run()
     except UsageError:
