@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from textwrap import fill
 
-TABLE = Path(__file__).parents[1] / "src/miscast/frameworks/pytorch/virtual/autocast_table.py"
+TABLE = Path(__file__).parents[1] / "src/miscast/frameworks/pytorch/virtual/ops/autocast_table.py"
 LISTS = ("LOWER_PRECISION_FP", "FP32", "FP32_SET_OPT_DTYPE", "DIFFERENT_REDISPATCH_SIGNATURE", "PROMOTE")
 DOCSTRING = '"""CUDA\'s autocast lists in any supported release. Made by `scripts/generate_autocast_table.py`."""\n'
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch.testing._internal import common_cuda
 
-TABLE = Path(__file__).parents[1] / "src/miscast/frameworks/pytorch/virtual/dtype_table.py"
+TABLE = Path(__file__).parents[1] / "src/miscast/frameworks/pytorch/virtual/ops/dtype_table.py"
 COMPUTE_CAPABILITY = 80
 # Rows that record what PyTorch chooses to test, or a kernel that no program calls on both devices.
 TEST_CHOICES = re.compile(r"round|polygamma|batch_norm|scatter_reduce|norm$|torch\.|.*_backward")

@@ -4,8 +4,8 @@ import pytest
 from miscast.fix.comparison import Comparison
 from miscast.fix.printed import numbers_in
 from miscast.fix.results import Results, Series
-from miscast.frameworks.digests import digest_of
-from miscast.frameworks.recording import is_due
+from miscast.frameworks.common.digests import digest_of
+from miscast.frameworks.common.recording import is_due
 
 SERIES = Series("value", "tolist", "train.py", 1, "")
 NOISE = np.random.default_rng(0).normal(size=5000)

@@ -14,7 +14,7 @@ from miscast.fix.patience import Patience
 from miscast.fix.printed import numbers_in
 from miscast.fix.results import Results, results_of
 from miscast.fix.stdin import Replay
-from miscast.frameworks.recording import read_records
+from miscast.frameworks.common.recording import read_records
 from miscast.model.findings import Finding, Note, Report
 from miscast.model.places import Span
 from miscast.model.settings import Settings

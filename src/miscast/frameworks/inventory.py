@@ -15,7 +15,7 @@ _INVENTORIES = {
     "torch": "miscast.frameworks.pytorch.inventory",
     "tensorflow": "miscast.frameworks.tensorflow.inventory",
     "jax": "miscast.frameworks.jax.inventory",
-    "numpy": "miscast.frameworks.array_inventory",
+    "numpy": "miscast.frameworks.common.array_inventory",
 }
 _NARROW_DOWN = "pass the layer or the tensor that meets the batch first as `to`"
 

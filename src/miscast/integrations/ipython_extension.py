@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from IPython.core.error import UsageError
 
 from miscast.api import shells
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.model.findings import Report
 from miscast.model.settings import Settings
 from miscast.report import text_format

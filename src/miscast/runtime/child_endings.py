@@ -13,7 +13,7 @@ from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.model.places import Span
 from miscast.runtime.events import LostChild
 from miscast.runtime.session import Session

@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from types import CodeType, ModuleType
 from typing import Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime import notebook_results, process
 from miscast.runtime.imports import own_imports
 from miscast.runtime.program import UsageError

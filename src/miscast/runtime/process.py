@@ -7,7 +7,7 @@ from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime import child_endings, tracebacks
 from miscast.runtime.journal import Journal
 from miscast.runtime.plan import VARIABLE, Plan
@@ -34,7 +34,7 @@ def watch(plan: Plan, *, reports: bool = False) -> Session:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=session.continue_in_fork)
     if plan.settings.recorded_calls is not None:
-        from miscast.frameworks import recording
+        from miscast.frameworks.common import recording
 
         recording.start(plan.folder, plan.settings.recorded_calls)
     hook_threads_and_processes(session, Patches())

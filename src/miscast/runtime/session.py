@@ -39,7 +39,7 @@ from miscast.source.positions import span_of
 from miscast.source.sites import here
 
 if TYPE_CHECKING:
-    from miscast.frameworks.protocol import Adapter
+    from miscast.frameworks.common.protocol import Adapter
     from miscast.model.evidence import Evidence
     from miscast.model.verdicts import Repair, Verdict
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from time import time_ns
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.model.findings import Report
 from miscast.model.settings import Settings
 from miscast.runtime import process, project

@@ -10,7 +10,7 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.launcher import die_by
 from miscast.runtime.signals import ENDING_SIGNALS, uninterrupted
 

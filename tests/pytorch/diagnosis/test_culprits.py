@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from miscast.frameworks.pytorch.diagnosis.slots import role_of
+from miscast.frameworks.pytorch.diagnosis.call_operands import role_of
 from miscast.model.operands import Role
 
 PRELUDE = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\nx = torch.arange(9.0).view(3, 3)\n"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from miscast.frameworks.pytorch.diagnosis import misleading, symptoms
-from miscast.frameworks.pytorch.diagnosis.slots import Slot
+from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
 from miscast.model.evidence import Symptom
 
 MESSAGES = {

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from support.commands import TESTS
 from torch import nn
 
-from miscast.frameworks.pytorch.virtual import autocast, autocast_table
+from miscast.frameworks.pytorch.virtual.ops import autocast, autocast_table
 
 
 def g(*shape):

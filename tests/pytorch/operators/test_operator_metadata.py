@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from miscast.frameworks.pytorch.virtual import composites, dtype_table, dtypes, exceptions, schemas
-from miscast.frameworks.pytorch.virtual.schemas import Check
+from miscast.frameworks.pytorch.virtual.ops import composites, device_overrides, dtype_table, dtypes, schemas
+from miscast.frameworks.pytorch.virtual.ops.schemas import Check
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,6 @@ def test_every_composite_has_the_kernel_that_we_look_into():
 
 def test_the_tables_name_real_operators():
     operators = {name.partition(".")[0] for name in schemas._entries()}
-    assert set(exceptions.RULES) <= {name.strip("_") for name in operators}
+    assert set(device_overrides.RULES) <= {name.strip("_") for name in operators}
     assert set(composites.WHEN_MIXED) | set(dtypes._KERNELS) <= operators
     assert {function for function, _ in dtypes._KERNELS.values()} <= set(dtype_table.CPU_ONLY)

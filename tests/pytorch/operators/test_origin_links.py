@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from miscast.frameworks.lineage import MAX_DEPTH, steps_of
-from miscast.frameworks.pytorch.tags import link_of
+from miscast.frameworks.common.lineage import MAX_DEPTH, steps_of
+from miscast.frameworks.pytorch.core.tags import link_of
 
 
 def history(tensor):

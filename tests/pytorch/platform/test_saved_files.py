@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch import nn
 
-from miscast.frameworks.lineage import steps_of
-from miscast.frameworks.pytorch.tags import link_of
+from miscast.frameworks.common.lineage import steps_of
+from miscast.frameworks.pytorch.core.tags import link_of
 from miscast.model.origins import How
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*", "ignore:TypedStorage is deprecated")

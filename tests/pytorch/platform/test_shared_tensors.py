@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from miscast.frameworks.lineage import steps_of
-from miscast.frameworks.pytorch.tags import link_of
+from miscast.frameworks.common.lineage import steps_of
+from miscast.frameworks.pytorch.core.tags import link_of
 
 fork = torch.multiprocessing.get_context("fork")
 

@@ -9,12 +9,12 @@ from typing import Any
 import jax
 
 import miscast
-from miscast.frameworks import guard
-from miscast.frameworks.active import serve
+from miscast.frameworks.common import guard
+from miscast.frameworks.common.active import serve
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.protocol import Host
 from miscast.frameworks.jax import internals
 from miscast.frameworks.jax.silent import SilentChecks
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.protocol import Host
 from miscast.model.evidence import Evidence
 
 

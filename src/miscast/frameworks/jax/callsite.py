@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from miscast.frameworks.callsites import Callsite, Pair, Vocabulary, callsite_of
+from miscast.frameworks.common.callsites import Callsite, Pair, Vocabulary, callsite_of
 from miscast.frameworks.jax import facts
 from miscast.frameworks.jax.stacks import is_jax
 from miscast.model.operands import Operand

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy
 
+from miscast.frameworks.common.trial_casts import Casts, conversions_of, worth_trying
 from miscast.frameworks.jax import facts
 from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.internals import core
-from miscast.frameworks.trial_casts import Casts, conversions_of, worth_trying
 from miscast.model import dtypes
 from miscast.model.operands import Operand, Role
 from miscast.model.verdicts import Repair

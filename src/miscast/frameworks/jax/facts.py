@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from miscast.frameworks import arrays
+from miscast.frameworks.common import arrays
 from miscast.frameworks.jax.internals import core
 from miscast.model.operands import Field
 

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from miscast.frameworks.common.scopes import namespaces_of, scopes_of
 from miscast.frameworks.jax import callsite, facts
 from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.history import History
-from miscast.frameworks.scopes import namespaces_of, scopes_of
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence, Symptom
 from miscast.model.operands import Container, Operand, Role

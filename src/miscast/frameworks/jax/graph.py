@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from miscast.frameworks import arrays
+from miscast.frameworks.common import arrays
 from miscast.frameworks.jax import facts
 from miscast.frameworks.jax.internals import core, partial_eval
 from miscast.frameworks.jax.stacks import Place, is_jax, place_of

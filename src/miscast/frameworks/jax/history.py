@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from miscast.frameworks.jax import callsite, facts, written
+from miscast.frameworks.jax import callsite, facts, source_origins
 from miscast.frameworks.jax.graph import Atom, Graph
 from miscast.frameworks.jax.stacks import Place
 from miscast.model import dtypes
@@ -44,9 +44,9 @@ class History:
             trail = self._outermost(trail)
             place = self._place(trail)
             code = code_at(place.stack[0]) if place.stack else None
-            reading = written.read(code, as_index) if code else None
+            reading = source_origins.read(code, as_index) if code else None
             if code is not None and place.in_layer and dtypes.is_float(dtype) and reading is None:
-                return (*steps, written.step_at(code, How.LAYER, dtype, place.stack[1:]))
+                return (*steps, source_origins.step_at(code, How.LAYER, dtype, place.stack[1:]))
             sources = self._sources(trail.value, place)
             is_computed = code is not None and has_fractions and reading is None and _computes(code)
             if not sources and not is_computed:
@@ -54,7 +54,7 @@ class History:
             same = [source for source in sources if facts.dtype_of(source) == dtype]
             how = How.COMPUTED if is_computed else _how(reading, sources, same)
             if how is not None and code is not None:
-                steps.append(written.step_at(code, how, dtype, place.stack[1:]))
+                steps.append(source_origins.step_at(code, how, dtype, place.stack[1:]))
             if how is How.CAST:
                 return (*steps, Step(How.MADE, "", facts.dtype_of(sources[0]), None))
             if how not in (None, How.PROMOTED):
@@ -120,22 +120,22 @@ class History:
     ) -> tuple[Step, ...]:
         if (
             code is not None
-            and (reading := written.read(code, as_index)) is not None
+            and (reading := source_origins.read(code, as_index)) is not None
             and reading.dtype in (None, dtype)
         ):
-            return (written.step_at(code, reading.how, dtype, place.stack[1:]),)
+            return (source_origins.step_at(code, reading.how, dtype, place.stack[1:]),)
         for start, path in ((code, ()), (trail.code, trail.path)):
             if start and (step := self._search(start, path, place.stack).for_dtype(dtype, as_index)):
                 return (step,)
         if code is not None and isinstance(code.node, ast.BinOp):
-            return (written.step_at(code, How.COMPUTED, dtype, place.stack[1:]),)
+            return (source_origins.step_at(code, How.COMPUTED, dtype, place.stack[1:]),)
         return (Step(How.MADE, "", dtype, None, place.stack),) if place.stack else ()
 
-    def _search(self, start: Code, path: facts.Keys, stack: tuple[Span, ...]) -> written.Search:
-        return written.Search(start, path, (*stack, *self._stack), self._frames)
+    def _search(self, start: Code, path: facts.Keys, stack: tuple[Span, ...]) -> source_origins.Search:
+        return source_origins.Search(start, path, (*stack, *self._stack), self._frames)
 
 
-def _how(reading: written.Reading | None, sources: list[Any], same: list[Any]) -> How | None:
+def _how(reading: source_origins.Reading | None, sources: list[Any], same: list[Any]) -> How | None:
     """What an expression did to the dtype. None if it only passed it on."""
     if reading is not None and not (reading.how is How.CONVERTED and reading.dtype is None and same):
         return How.CAST if reading.how is How.CONVERTED else reading.how

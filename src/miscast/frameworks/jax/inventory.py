@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from miscast.frameworks.array_inventory import numbers_in
-from miscast.frameworks.arrays import damage_from
+from miscast.frameworks.common.array_inventory import numbers_in
+from miscast.frameworks.common.arrays import damage_from
 from miscast.frameworks.inventory import Convert, fitting_dtype, one_device
 from miscast.frameworks.jax import facts
 from miscast.frameworks.jax.stacks import place_of

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from miscast.frameworks import arrays
+from miscast.frameworks.common import arrays
 
 SAMPLE_ROWS = 2048
 SAMPLE_COLUMNS = 32

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from miscast.frameworks import active, arrays, casebook
+from miscast.frameworks.common import active, arrays, evidence_cache
 from miscast.frameworks.jax import calls, control, facts, failures
 from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.internals import BOUNDARY
@@ -121,8 +121,8 @@ class Repairs:
         return run if restored is None else lambda: jax.tree.map(partial(facts.cast, dtype=restored), run())
 
     def _evidence(self, failure: Failure, call: Call, slots: list[Slot]) -> Evidence | None:
-        key = (casebook.position_of(failure.outside), str(self._error), *map(_signature, slots))
-        return casebook.recall(key, lambda: failures.evidence_of(failure, call, slots))
+        key = (evidence_cache.position_of(failure.outside), str(self._error), *map(_signature, slots))
+        return evidence_cache.recall(key, lambda: failures.evidence_of(failure, call, slots))
 
     def _judge(self, evidence: Evidence | None) -> Repair | None:
         repair = active.host.judge(evidence, self._error) if evidence else None

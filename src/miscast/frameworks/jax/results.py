@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from miscast.frameworks import readings
+from miscast.frameworks.common import readings
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.jax import internals
-from miscast.frameworks.patches import Patches
 
 
 def install(patches: Patches) -> None:

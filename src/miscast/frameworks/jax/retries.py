@@ -9,9 +9,9 @@ from typing import Any
 
 import jax
 
-from miscast.frameworks import guard
+from miscast.frameworks.common import guard
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.jax import internals
-from miscast.frameworks.patches import Patches
 
 Function = Callable[..., Any]
 

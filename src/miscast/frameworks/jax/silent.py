@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from miscast.frameworks import active, guard, sampling
+from miscast.frameworks.common import active, guard, sampling
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.jax import facts, internals, narrowing
-from miscast.frameworks.patches import Patches
 from miscast.source.sites import here
 
 Function = Callable[..., Any]

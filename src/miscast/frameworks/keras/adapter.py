@@ -7,9 +7,9 @@ from typing import Any
 
 import keras
 
-from miscast.frameworks import active
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.protocol import Host
+from miscast.frameworks.common import active
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.protocol import Host
 from miscast.model.evidence import Evidence
 from miscast.model.shortfalls import Shortfall
 

@@ -13,10 +13,10 @@ import numpy as np
 from keras.src.models.functional import Functional
 from keras.src.trainers.epoch_iterator import EpochIterator
 
-from miscast.frameworks import active, arrays, guard
-from miscast.frameworks.callsites import Vocabulary, callsite_of
-from miscast.frameworks.contents import contents_of
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import active, arrays, guard
+from miscast.frameworks.common.callsites import Vocabulary, callsite_of
+from miscast.frameworks.common.contents import contents_of
+from miscast.frameworks.common.patches import Patches
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import Evidence, Symptom

@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from miscast.frameworks import recording
-from miscast.frameworks.digests import digest_of
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.recording import Recorder
+from miscast.frameworks.common import recording
+from miscast.frameworks.common.digests import digest_of
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.recording import Recorder
 from miscast.model.results import Digest
 
 

@@ -5,12 +5,14 @@ from importlib.util import find_spec
 
 import torch
 
-from miscast.frameworks.active import serve
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.protocol import Host
-from miscast.frameworks.pytorch import dynamo, machine, mode, ranks, releases, tags
+from miscast.frameworks.common.active import serve
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.protocol import Host
+from miscast.frameworks.pytorch import releases
+from miscast.frameworks.pytorch.core import machine, ranks, tags
 from miscast.frameworks.pytorch.diagnosis import hooks, unused_gpu
-from miscast.frameworks.pytorch.virtual import api, serialization, sharing
+from miscast.frameworks.pytorch.intercept import dynamo, mode, serialization, sharing
+from miscast.frameworks.pytorch.virtual import installation
 from miscast.model.evidence import Evidence
 
 
@@ -38,7 +40,7 @@ class PyTorchAdapter:
             return
         tags.install(self._patches)
         if machine.virtual:
-            api.install(self._patches)
+            installation.install(self._patches)
         serialization.install(self._patches)
         sharing.install(self._patches)
         hooks.install(self._patches)

@@ -12,9 +12,9 @@ from torch.nn.parameter import is_lazy
 from torch.nn.utils.rnn import PackedSequence
 from torch.optim import Optimizer
 
+from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.inventory import Convert, fitting_dtype, inventories, one_device
-from miscast.frameworks.lineage import steps_of
-from miscast.frameworks.pytorch import tags
+from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.diagnosis.facts import dtype_name
 from miscast.frameworks.pytorch.diagnosis.holders import trails_from
 from miscast.model.inventory import Entry
@@ -99,7 +99,7 @@ def _convert(weights: list[Entry], device: str | None, value: Any) -> Any:
 def _from_other(value: Any) -> Tensor | None:
     if not hasattr(value, "__array__") or all(each.history(value) is None for each in inventories()):
         return None
-    from miscast.frameworks.array_inventory import numbers_in
+    from miscast.frameworks.common.array_inventory import numbers_in
 
     array = numbers_in(value)
     if array is None:

@@ -13,13 +13,14 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from miscast.frameworks import active, guard, readings, recording
-from miscast.frameworks.digests import digest_of, stride_for
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.pytorch import mode, modestack, tags
-from miscast.frameworks.pytorch.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
+from miscast.frameworks.common import active, guard, readings, recording
+from miscast.frameworks.common.digests import digest_of, stride_for
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.recording import Recorder, is_due
+from miscast.frameworks.pytorch.core import modestack, tags
+from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
 from miscast.frameworks.pytorch.diagnosis import failures
-from miscast.frameworks.recording import Recorder, is_due
+from miscast.frameworks.pytorch.intercept import mode
 from miscast.model.methods import CONVERSIONS
 from miscast.model.results import Digest, Peak, UpdatedTwice
 

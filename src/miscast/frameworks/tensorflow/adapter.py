@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from miscast.frameworks.active import serve
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.protocol import Host
+from miscast.frameworks.common.active import serve
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.protocol import Host
 from miscast.frameworks.tensorflow import (
     autograph,
     callbacks,

@@ -10,8 +10,8 @@ from typing import Any
 import gast
 from tensorflow.python.autograph.pyct import anno, ast_util, origin_info, parser
 
-from miscast.frameworks import guard
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import guard
+from miscast.frameworks.common.patches import Patches
 from miscast.model.places import Span
 from miscast.source.files import code_at, source_file
 from miscast.source.generated import GENERATED, Generated, Position

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import script_ops
 
-from miscast.frameworks import active, arrays, guard
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import active, arrays, guard
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import facts, schemas
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import Evidence, Symptom

@@ -12,7 +12,7 @@ from tensorflow.python.autograph.operators import control_flow
 from tensorflow.python.framework import func_graph
 from tensorflow.python.ops import cond_v2, while_loop
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, schemas, tags
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.data.experimental.ops import readers
 from tensorflow.python.ops import gen_parsing_ops
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import Evidence, Symptom

@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.util import nest
 
-from miscast.frameworks import guard
-from miscast.frameworks.lineage import Link, link
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import guard
+from miscast.frameworks.common.lineage import Link, link
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import tags
 from miscast.frameworks.tensorflow.tags import Components
 from miscast.model.origins import ARRAY, How

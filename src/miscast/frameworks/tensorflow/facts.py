@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from miscast.frameworks import arrays
-from miscast.frameworks.lineage import steps_of
+from miscast.frameworks.common import arrays
+from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.tensorflow import schemas, tags
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model import dtypes

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from miscast.frameworks import active, casebook, guard
+from miscast.frameworks.common import active, evidence_cache, guard
 from miscast.frameworks.tensorflow import facts, schemas, tags
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.evidence import Evidence
@@ -46,8 +46,8 @@ def submit(error: BaseException, build: Build, slots: Sequence[Slot] = ()) -> Re
             built = build(frames)
             return built and unrepairable_if_kept(replace(built, message=str(error).strip()), fate)
 
-        key = (casebook.position_of(frames), line, *map(_signature, slots))
-        if evidence := casebook.recall(key, investigate) if slots else investigate():
+        key = (evidence_cache.position_of(frames), line, *map(_signature, slots))
+        if evidence := evidence_cache.recall(key, investigate) if slots else investigate():
             repair = active.host.judge(evidence, Exception(line))
             if repair is None:
                 _stopped.append(line)
@@ -57,7 +57,7 @@ def submit(error: BaseException, build: Build, slots: Sequence[Slot] = ()) -> Re
 
 def warn(build: Build) -> None:
     """Report a call that raised nothing. Its evidence is gathered once for each place."""
-    if evidence := casebook.recall((here_with_callers(),), lambda: build(live_frames())):
+    if evidence := evidence_cache.recall((here_with_callers(),), lambda: build(live_frames())):
         active.host.judge(evidence)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from miscast.frameworks import arrays
-from miscast.frameworks.callsites import Callsite, Vocabulary, callsite_of
-from miscast.frameworks.scopes import namespaces_of, scopes_of
+from miscast.frameworks.common import arrays
+from miscast.frameworks.common.callsites import Callsite, Vocabulary, callsite_of
+from miscast.frameworks.common.scopes import namespaces_of, scopes_of
 from miscast.frameworks.tensorflow import facts, lists, schemas, tags
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model import dtypes

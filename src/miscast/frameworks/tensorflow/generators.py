@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorflow.python.data.ops import from_generator_op
 from tensorflow.python.data.util import nest
 
-from miscast.frameworks import active, arrays, guard
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import active, arrays, guard
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import callbacks, datasets, facts, keras_feeds, schemas
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import Evidence, Symptom

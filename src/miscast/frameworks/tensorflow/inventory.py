@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from miscast.frameworks.array_inventory import numbers_in
+from miscast.frameworks.common.array_inventory import numbers_in
+from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.inventory import Convert, fitting_dtype, one_device
-from miscast.frameworks.lineage import steps_of
 from miscast.frameworks.tensorflow import tags
 from miscast.model.inventory import Entry
 from miscast.model.origins import Step

@@ -9,8 +9,8 @@ import tensorflow as tf
 from tensorflow.python.data.ops import concatenate_op, directed_interleave_op
 from tensorflow.python.data.util import nest
 
-from miscast.frameworks.lineage import steps_of
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.lineage import steps_of
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, facts, failures
 from miscast.frameworks.tensorflow.gather import callsite_in
 from miscast.model import dtypes

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from miscast.frameworks.lineage import Link, link
+from miscast.frameworks.common.lineage import Link, link
 from miscast.frameworks.tensorflow import datasets, tags
 from miscast.model.origins import ARRAY, How
 from miscast.model.places import Span

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from miscast.frameworks import guard
+from miscast.frameworks.common import guard
 from miscast.frameworks.tensorflow import failures, schemas, tags
 from miscast.model.evidence import Evidence, Symptom
 from miscast.model.operands import Operand

@@ -12,10 +12,10 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import core, execute
 from tensorflow.python.framework import constant_op, op_def_library
 
-from miscast.frameworks import active, guard
-from miscast.frameworks.contents import contents_of
-from miscast.frameworks.lineage import link
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.common.contents import contents_of
+from miscast.frameworks.common.lineage import link
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, facts, failures, late_casts, records, schemas, tags
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot

@@ -13,8 +13,8 @@ from tensorflow.python.eager import execute
 from tensorflow.python.framework import ops
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from miscast.frameworks import arrays, guard
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import arrays, guard
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorflow.python.data.ops import padded_batch_op
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot

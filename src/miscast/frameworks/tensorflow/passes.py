@@ -12,8 +12,8 @@ import tensorflow as tf
 from tensorflow.python.autograph.impl import api
 from tensorflow.python.data.ops import iterator_ops
 
-from miscast.frameworks import active, guard
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.common.patches import Patches
 from miscast.model.shortfalls import Shortfall
 from miscast.source.ownership import IS_USER_FILE
 

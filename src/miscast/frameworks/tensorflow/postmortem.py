@@ -13,9 +13,9 @@ import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.util import traceback_utils
 
-from miscast.frameworks import guard
-from miscast.frameworks.lineage import steps_of
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import guard
+from miscast.frameworks.common.lineage import steps_of
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, records, schemas, tags
 from miscast.frameworks.tensorflow.gather import callsite_in, gather, given_values
 from miscast.frameworks.tensorflow.schemas import Slot

@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import parsing_ops
 
-from miscast.frameworks import guard
-from miscast.frameworks.lineage import Link
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import guard
+from miscast.frameworks.common.lineage import Link
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import csv_fields, facts, failures, tags
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from miscast.frameworks import readings, recording
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import readings, recording
+from miscast.frameworks.common.patches import Patches
 
 
 def install(patches: Patches) -> None:

@@ -12,8 +12,8 @@ from tensorflow.python.data.ops import load_op
 
 from miscast.artifacts.limits import UnreadableFile
 from miscast.artifacts.tfdata import read_saved_dataset
-from miscast.frameworks import active, guard
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, facts
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import Evidence, Symptom

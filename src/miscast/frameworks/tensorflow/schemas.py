@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from miscast.frameworks import arrays
+from miscast.frameworks.common import arrays
 from miscast.frameworks.tensorflow import tags
 from miscast.model import dtypes
 from miscast.model.operands import Role

@@ -14,8 +14,8 @@ from tensorflow.python.eager.polymorphic_function.concrete_function import Concr
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 from tensorflow.python.ops import lookup_ops
 
-from miscast.frameworks import arrays, guard
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import arrays, guard
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import facts, failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot

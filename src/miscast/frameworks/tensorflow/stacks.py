@@ -6,8 +6,8 @@ from typing import Any
 
 from tensorflow.python.util import tf_stack
 
-from miscast.frameworks import patches as patching
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import patches as patching
+from miscast.frameworks.common.patches import Patches
 
 
 def install(patches: Patches) -> None:

@@ -11,7 +11,7 @@ from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.framework.tensor import Tensor
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
-from miscast.frameworks.lineage import Link, link
+from miscast.frameworks.common.lineage import Link, link
 from miscast.model.origins import How
 from miscast.source.frames import stored_attributes
 from miscast.source.sites import here_with_callers

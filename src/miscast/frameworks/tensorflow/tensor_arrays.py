@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot

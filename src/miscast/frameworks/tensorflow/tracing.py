@@ -10,9 +10,9 @@ import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.framework import func_graph
 
-from miscast.frameworks import guard
-from miscast.frameworks.lineage import link
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import guard
+from miscast.frameworks.common.lineage import link
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, signatures, tags
 from miscast.model.origins import How
 from miscast.source.frame_locals import locals_of

@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 import miscast
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.model.places import Span
 from miscast.runtime.coverage.unreached import checksum
 from miscast.runtime.events import Blind, Event, Ran, Traced

@@ -10,7 +10,7 @@ from inspect import CO_NEWLOCALS
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 
 if TYPE_CHECKING:
     from miscast.runtime.coverage.recorder import Recorder

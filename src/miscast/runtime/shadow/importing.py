@@ -13,7 +13,7 @@ from importlib.machinery import ExtensionFileLoader, FileFinder
 from types import SimpleNamespace
 from typing import Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.shadow.view import View
 
 _LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", os.path.dirname(os.__file__) + "/")

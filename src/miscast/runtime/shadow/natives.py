@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import quote, unquote
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.shadow import native_paths
 from miscast.runtime.shadow.native_paths import Use
 from miscast.runtime.shadow.native_table import FUNCTIONS, PathArgument

@@ -10,7 +10,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime import process, tracebacks
 from miscast.runtime.plan import TRIAL_VARIABLE, VARIABLE
 from miscast.runtime.shadow.command_paths import Preparation

@@ -1,6 +1,6 @@
 """Keeps a trial from changing anything over the network."""
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.uploads import clients, hub, native, refusal, skipping, trackers
 from miscast.runtime.uploads.refusal import Refuse, refuse_remote_write
 from miscast.runtime.uploads.trackers import offline_environment

@@ -5,7 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.uploads.hooks import Around, wrap_on_import
 from miscast.runtime.uploads.policy import sending
 

@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.uploads.policy import sending
 
 METHOD_OF_OPTION = {

@@ -5,7 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.uploads.hooks import Around, arguments_of, wrap_on_import, wrap_present
 from miscast.runtime.uploads.refusal import excuse, withhold
 

@@ -5,7 +5,7 @@ from functools import partial, wraps
 from types import ModuleType
 from typing import Any, NoReturn
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.uploads.hooks import Around, arguments_of, wrap_on_import
 from miscast.runtime.uploads.refusal import refuse_remote_write, withhold
 

@@ -6,7 +6,7 @@ from functools import wraps
 from types import FrameType
 from typing import Any
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.uploads.hooks import Around, wrap_on_import
 from miscast.runtime.uploads.refusal import UploadRefused
 from miscast.source.ownership import IS_USER_FILE, is_miscast_file

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NoReturn
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.runtime.uploads import mlflow_stores
 from miscast.runtime.uploads.hooks import Around, arguments_of, wrap_on_import
 from miscast.runtime.uploads.refusal import withhold

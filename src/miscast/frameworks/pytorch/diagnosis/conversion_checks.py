@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from miscast.frameworks import guard
-from miscast.frameworks.pytorch import tags
-from miscast.frameworks.pytorch.calls import Args, Kwargs
+from miscast.frameworks.common import guard
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.frameworks.pytorch.diagnosis import modules, suspicions, value_checks
 from miscast.model.evidence import Symptom
 from miscast.source.sites import Site, here

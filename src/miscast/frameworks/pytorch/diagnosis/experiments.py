@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks.pytorch import machine, tags
-from miscast.frameworks.pytorch.calls import Args, Function, Handler, Kwargs, name_of
+from miscast.frameworks.common.trial_casts import Casts, conversions_of, worth_trying
+from miscast.frameworks.pytorch.core import machine, tags
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
+from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, with_values
 from miscast.frameworks.pytorch.diagnosis.facts import dtype_name, summarise
 from miscast.frameworks.pytorch.diagnosis.misleading import corrected
-from miscast.frameworks.pytorch.diagnosis.slots import Slot, with_values
 from miscast.frameworks.pytorch.diagnosis.symptoms import symptom_of
-from miscast.frameworks.trial_casts import Casts, conversions_of, worth_trying
 from miscast.model.evidence import Symptom
 from miscast.model.operands import Role
 from miscast.model.verdicts import Repair

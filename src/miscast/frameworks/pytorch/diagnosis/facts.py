@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks import contents
-from miscast.frameworks.lineage import steps_of
-from miscast.frameworks.pytorch import tags
+from miscast.frameworks.common import contents
+from miscast.frameworks.common.lineage import steps_of
+from miscast.frameworks.pytorch.core import tags
 from miscast.model.operands import Container, Operand, Role, Values
 from miscast.source.frames import stored_items
 

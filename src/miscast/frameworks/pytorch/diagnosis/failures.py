@@ -4,12 +4,12 @@ from traceback import walk_tb
 from types import SimpleNamespace
 from typing import Any
 
-from miscast.frameworks import active, guard
-from miscast.frameworks.pytorch import machine
-from miscast.frameworks.pytorch.calls import Args, Function, Handler, Kwargs
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs
 from miscast.frameworks.pytorch.virtual import gaps
 
-_INTERCEPTORS = (__name__, "miscast.frameworks.pytorch.mode")
+_INTERCEPTORS = (__name__, "miscast.frameworks.pytorch.intercept.mode")
 
 UNREPAIRED: Any = object()
 MAX_REPAIRS_PER_CALL = 3

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from miscast.frameworks.callsites import Callsite, Vocabulary, callsite_of
-from miscast.frameworks.pytorch import tags
-from miscast.frameworks.pytorch.calls import Args, Kwargs
+from miscast.frameworks.common.callsites import Callsite, Vocabulary, callsite_of
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.frameworks.pytorch.diagnosis import facts, modules, training
+from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
 from miscast.frameworks.pytorch.diagnosis.holders import Models
 from miscast.frameworks.pytorch.diagnosis.scopes import scopes_of
-from miscast.frameworks.pytorch.diagnosis.slots import Slot
 from miscast.frameworks.pytorch.diagnosis.suspicions import DISCARDED
 from miscast.model.evidence import Evidence, Symptom
 from miscast.model.operands import Operand, Role

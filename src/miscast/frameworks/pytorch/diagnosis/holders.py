@@ -11,7 +11,7 @@ from typing import Any, Literal
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from miscast.frameworks.pytorch import tags
+from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.diagnosis.facts import dtype_name
 from miscast.frameworks.pytorch.diagnosis.modules import parameters_of, record_of
 from miscast.model.operands import Gap, Holder

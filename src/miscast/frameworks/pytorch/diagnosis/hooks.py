@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch._utils import ExceptionWrapper
 
-from miscast.frameworks import active, guard
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.diagnosis import conversion_checks, failures, loaders, losses, modules, suspicions
 from miscast.frameworks.pytorch.virtual import gaps
 from miscast.model.evidence import Evidence
@@ -20,7 +20,7 @@ def install(patches: Patches) -> None:
     modules.install(patches)
     loaders.install(patches)
     if active.host.settings.counts_steps:
-        from miscast.frameworks.pytorch import steps
+        from miscast.frameworks.pytorch.intercept import steps
 
         steps.install(patches)
     patches.wrap(nn.Module, "_apply", _convert_module)

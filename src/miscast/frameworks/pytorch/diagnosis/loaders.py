@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from miscast.frameworks import active, guard
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.pytorch import tags
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import tags
 from miscast.model.origins import How
 from miscast.model.shortfalls import Shortfall
 

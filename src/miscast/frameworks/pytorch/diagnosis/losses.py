@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks import active, guard
-from miscast.frameworks.pytorch.calls import Args, Function, Handler, Kwargs, name_of
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.model.evidence import Evidence, Symptom
 from miscast.source.sites import Site, here_with_callers
 
@@ -51,18 +51,18 @@ def watching(handler: Handler) -> Handler:
 
 
 def _rehearse(handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Suspect | None:
-    from miscast.frameworks.pytorch.diagnosis import experiments, facts, slots, symptoms
+    from miscast.frameworks.pytorch.diagnosis import call_operands, experiments, facts, symptoms
     from miscast.frameworks.pytorch.diagnosis.gather import gather
     from miscast.model.verdicts import Conversion, Repair
     from miscast.source.frames import live_frames
 
-    found = slots.slots_of(func, args, kwargs)
+    found = call_operands.slots_of(func, args, kwargs)
     try:
         # Under the hooks of a checkpoint, this backward pass would run the program's function again.
         unhooked = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
         with experiments.untouched(args, kwargs), torch._C.DisableTorchFunction(), unhooked:
             copies = {slot: slot.value.detach().requires_grad_(slot.value.requires_grad) for slot in found}
-            loss = handler(func, *slots.with_values(args, kwargs, copies))
+            loss = handler(func, *call_operands.with_values(args, kwargs, copies))
             loss.sum().backward()
     except RuntimeError as error:
         if symptoms.symptom_of(error) is Symptom.DTYPE:

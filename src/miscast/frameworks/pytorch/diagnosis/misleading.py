@@ -2,9 +2,9 @@
 
 import torch
 
-from miscast.frameworks.pytorch import tags
+from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.diagnosis import symptoms
-from miscast.frameworks.pytorch.diagnosis.slots import Slot
+from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
 from miscast.model.evidence import Symptom
 
 

@@ -9,7 +9,7 @@ from torch.nn import Module, Parameter
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
-from miscast.frameworks.patches import Patches
+from miscast.frameworks.common.patches import Patches
 from miscast.source.sites import Site, here, here_with_callers
 
 MAX_CALLERS = 8

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from miscast.frameworks import active
-from miscast.frameworks.pytorch.calls import Args, Function, Handler, Kwargs, name_of
+from miscast.frameworks.common import active
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.diagnosis import conversion_checks, losses, value_checks
 from miscast.model.methods import CONVERSIONS
 

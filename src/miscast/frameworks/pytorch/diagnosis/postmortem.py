@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from miscast.frameworks.pytorch import tags
-from miscast.frameworks.pytorch.calls import Args, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.calls import Args, Kwargs, tensors_in
 from miscast.frameworks.pytorch.diagnosis import facts, failures, symptoms
+from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, role_of, slots_of
 from miscast.frameworks.pytorch.diagnosis.gather import gather
 from miscast.frameworks.pytorch.diagnosis.modules import parameters_of
 from miscast.frameworks.pytorch.diagnosis.repairs import demanded_move
-from miscast.frameworks.pytorch.diagnosis.slots import Slot, role_of, slots_of
 from miscast.model.evidence import Evidence, Symptom
 from miscast.model.methods import CONVERSIONS
 from miscast.model.operands import Role

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks import active, casebook
-from miscast.frameworks.pytorch import handlers, tags
-from miscast.frameworks.pytorch.calls import Args, Function, Handler, Kwargs, name_of
+from miscast.frameworks.common import active, evidence_cache
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.diagnosis import experiments, facts, losses, misleading, stray_gradients, symptoms
+from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, slots_of, with_values
 from miscast.frameworks.pytorch.diagnosis.gather import gather
-from miscast.frameworks.pytorch.diagnosis.slots import Slot, slots_of, with_values
+from miscast.frameworks.pytorch.intercept import handlers
 from miscast.model.evidence import Evidence, Symptom
 from miscast.model.operands import Role
 from miscast.model.origins import How
@@ -41,8 +42,8 @@ class FailedCall:
             symptom = misleading.corrected(symptom, error, name_of(self._func), slots)
             slots = self._concerned(slots, symptom, error)
             signatures = (_signature(slot, symptom) for slot in slots)
-            key = (casebook.position_of(frames), self._func, str(error), *signatures)
-        evidence = casebook.recall(key, lambda: self._investigate(symptom, error, slots, frames))
+            key = (evidence_cache.position_of(frames), self._func, str(error), *signatures)
+        evidence = evidence_cache.recall(key, lambda: self._investigate(symptom, error, slots, frames))
         repair = None if evidence is None else active.host.judge(evidence, error)
         if repair is not None:
             self.apply(repair, slots)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from miscast.frameworks import scopes
-from miscast.frameworks.pytorch import tags
+from miscast.frameworks.common import scopes
+from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.diagnosis.facts import dtype_name
 from miscast.frameworks.pytorch.diagnosis.holders import Models, file_of_class
 from miscast.frameworks.pytorch.diagnosis.modules import parameters_of

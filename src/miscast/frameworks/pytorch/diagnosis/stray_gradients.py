@@ -5,8 +5,8 @@ That thread has none of the program's frames, so the operands wait here until th
 
 from torch import Tensor
 
-from miscast.frameworks.lineage import Link
-from miscast.frameworks.pytorch.tags import link_of, set_link, unseen
+from miscast.frameworks.common.lineage import Link
+from miscast.frameworks.pytorch.core.tags import link_of, set_link, unseen
 
 _by_node: dict[str, tuple[Tensor, Tensor]] = {}
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
-from miscast.frameworks import active, casebook, guard, sampling
-from miscast.frameworks.lineage import Link
-from miscast.frameworks.pytorch.calls import Args, Kwargs
+from miscast.frameworks.common import active, evidence_cache, guard, sampling
+from miscast.frameworks.common.lineage import Link
+from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.model.evidence import Evidence, Symptom
 from miscast.model.places import Span
 from miscast.source.ownership import IS_USER_FILE
@@ -30,7 +30,7 @@ def users_call() -> Site | None:
 
 
 def is_first_time(site: Site) -> bool:
-    return not casebook.knows((Symptom.UNTRAINED, site))
+    return not evidence_cache.knows((Symptom.UNTRAINED, site))
 
 
 def report(
@@ -43,8 +43,8 @@ def report(
     **details: str,
 ) -> Evidence | None:
     def investigate() -> Evidence:
+        from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
         from miscast.frameworks.pytorch.diagnosis.gather import gather
-        from miscast.frameworks.pytorch.diagnosis.slots import Slot
         from miscast.source.frames import live_frames
 
         slots = [Slot(value, name) for name, value in operands.items()]
@@ -52,7 +52,7 @@ def report(
 
     with guard.investigating():
         sampling.start_over(site)
-        if evidence := casebook.recall((symptom, site), investigate):
+        if evidence := evidence_cache.recall((symptom, site), investigate):
             active.host.judge(evidence)
         return evidence
     return None

@@ -11,11 +11,11 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from miscast.frameworks import active, guard, lineage
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.pytorch import machine
-from miscast.frameworks.pytorch.calls import Function
-from miscast.frameworks.pytorch.tags import device_of
+from miscast.frameworks.common import active, guard, lineage
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.calls import Function
+from miscast.frameworks.pytorch.core.tags import device_of
 from miscast.model.evidence import Evidence, Symptom
 from miscast.source.ownership import IS_USER_FILE
 from miscast.source.positions import span_of

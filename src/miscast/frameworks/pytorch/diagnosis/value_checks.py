@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks import guard, sampling
-from miscast.frameworks.lineage import Link
-from miscast.frameworks.pytorch import tags
-from miscast.frameworks.pytorch.calls import Args, Kwargs
+from miscast.frameworks.common import guard, sampling
+from miscast.frameworks.common.lineage import Link
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.frameworks.pytorch.diagnosis import suspicions
 from miscast.model import dtypes
 from miscast.model.evidence import Symptom

@@ -4,8 +4,8 @@ import re
 from opcode import opname
 from typing import NoReturn
 
-from miscast.frameworks import active
-from miscast.frameworks.pytorch import machine
+from miscast.frameworks.common import active
+from miscast.frameworks.pytorch.core import machine
 
 
 class Unsupported(NotImplementedError):

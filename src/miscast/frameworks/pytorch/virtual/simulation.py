@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks.pytorch import modestack
-from miscast.frameworks.pytorch.calls import Args, Function, Kwargs, tensors_in
-from miscast.frameworks.pytorch.tags import dtype_of
-from miscast.frameworks.pytorch.tracing import autocast_is_on
-from miscast.frameworks.pytorch.virtual import autocast, composites, dtypes, kernels, mixed, wording
-from miscast.frameworks.pytorch.virtual.devices import is_virtual
-from miscast.frameworks.pytorch.virtual.generators import device_of_generator
+from miscast.frameworks.pytorch.core import modestack
+from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
+from miscast.frameworks.pytorch.core.tags import dtype_of
+from miscast.frameworks.pytorch.virtual import dispatch_checks
+from miscast.frameworks.pytorch.virtual.device.devices import is_virtual
+from miscast.frameworks.pytorch.virtual.device.generators import device_of_generator
+from miscast.frameworks.pytorch.virtual.ops import autocast, composites, dtypes, kernels, wording
 
 Outcome = tuple[Any, list[str | None]]
 """A call's result, and the device of each tensor in it."""
@@ -81,7 +82,7 @@ def _run_on_gpu(
     if rule is not None:
         return _on(rule(args, kwargs), dtypes.call(name, func, args, kwargs, operands))
     if is_mixed or dtypes.may_lack(name, dtype_of(operands[0])):
-        return mixed.run(name, func, args, kwargs, operands, found)
+        return dispatch_checks.run(name, func, args, kwargs, operands, found)
     return _on((gpu,), dtypes.call(name, func, args, kwargs, operands))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from miscast.frameworks.patches import Patches
-from miscast.frameworks.pytorch import machine
-from miscast.frameworks.pytorch.calls import Function
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.virtual.gaps import refuse
 
 _CUDA_GRAPH = "a CUDA graph"

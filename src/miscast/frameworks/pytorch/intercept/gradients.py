@@ -1,0 +1,260 @@
+"""Autograd runs in C++, out of the mode's sight. A gradient takes its tensor's link wherever Python meets it."""
+
+import weakref
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+
+from miscast.frameworks.common import guard
+from miscast.frameworks.common.lineage import Link
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import machine, modestack
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, argument, tensors_in
+from miscast.frameworks.pytorch.core.tags import device_of, dtype_of, link_of, set_link, unseen
+from miscast.frameworks.pytorch.diagnosis import failures, stray_gradients
+from miscast.frameworks.pytorch.intercept import dynamo
+from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.ops import kernels, wording
+
+_Base: Any = torch._C.TensorBase
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
+    apply = vars(torch.autograd.Function)["apply"]  # a class method, written in C from 2.14 on
+
+    @wraps(getattr(apply, "__func__", apply))
+    def forward(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        result = apply.__get__(None, cls)(*args, **kwargs)
+        _remember_links(cls, args, result)
+        return result
+
+    patches.set(torch.autograd.Function, "apply", classmethod(forward))
+    patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_saving_hooks)
+    patches.wrap(BackwardCFunction, "apply", _custom_backward)
+
+
+def move_back(moved: Tensor, source: Link | None) -> None:
+    """The backward of a move is a move too, so the two gradients must not share a storage."""
+
+    def hook(gradients: Args, _: Args) -> Args:
+        return tuple(None if gradient is None else _copy(gradient, source) for gradient in gradients)
+
+    with unseen():
+        node = moved.grad_fn
+    if node is not None:
+        node.register_hook(hook)
+
+
+def _copy(gradient: Tensor, chain: Link | None) -> Tensor:
+    with modestack.suspended():
+        copy = gradient.clone()
+    set_link(copy, chain)
+    return copy
+
+
+def _adopt(gradient: Any, chain: Link | None) -> Any:
+    """The gradient of a tensor with this link, on that tensor's device."""
+    if chain is None or not isinstance(gradient, Tensor):
+        return gradient
+    own = link_of(gradient)
+    if own is None:
+        set_link(gradient, chain)
+    elif machine.virtual and own.device != chain.device:
+        return _copy(gradient, chain)
+    return gradient
+
+
+def _run_engine(run: Function, *args: Any, **kwargs: Any) -> Any:
+    if dynamo.region.is_compiled:
+        return run(*args, **kwargs)
+    if machine.virtual and len(args) > 1 and modestack.is_on():  # in 2.9, `autograd.backward` passes the mode by
+        args = (args[0], failures.watched(_checked_seeds, args[0], args[1]), *args[2:])
+    with modestack.resumed():
+        return run(*args, **kwargs)
+
+
+def _push_saving_hooks(push: Function, pack: Function, unpack: Function) -> None:
+    """A pack hook is called from inside an operation. Checkpointing's own moves nothing, and so needs no watching."""
+
+    @wraps(pack)
+    def watched_pack(tensor: Tensor) -> Any:
+        with modestack.resumed():
+            return pack(tensor)
+
+    push(pack if getattr(pack, "__module__", None) == "torch.utils.checkpoint" else watched_pack, unpack)
+
+
+def _get_grad(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    gradient = func(*args)
+    if gradient is not None and link_of(gradient) is None:
+        set_link(gradient, link_of(args[0]))
+    return gradient
+
+
+def _set_grad(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    tensor, gradient = args
+    if machine.virtual and isinstance(gradient, Tensor):
+        wanted, got = device_of(tensor), device_of(gradient)
+        if wanted and got and wanted != got:
+            raise RuntimeError(wording.gradient_assigned(got, wanted))
+    return func(*args)
+
+
+def _set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """`.data =` may change the device, and leaves the gradient where it was."""
+    with unseen():
+        if args[0].is_leaf:
+            _get_grad(_Base.grad.__get__, args[:1], {})
+    return func(*args)
+
+
+def _register_hook(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    tensor, hook = args[0], argument(args, kwargs, 1, "hook")
+    chain = link_of(tensor)
+    with unseen():  # a parameter may be moved after it is hooked; it holds its hooks, so they hold it weakly
+        leaf = weakref.ref(tensor) if tensor.is_leaf else lambda: None
+
+    @wraps(hook)
+    def adopting_hook(gradient: Tensor | None) -> Any:
+        owner = leaf()
+        gradient = _adopt(gradient, chain if owner is None else link_of(owner))
+        result = hook(gradient)
+        if machine.virtual and isinstance(result, Tensor) and gradient is not None:
+            _check_hook_result(hook, gradient, result)
+        return result
+
+    return func(tensor, adopting_hook)
+
+
+def _check_hook_result(hook: Function, gradient: Tensor, result: Tensor) -> None:
+    """A hook may move the gradient between GPUs, but not to or from the CPU."""
+    was, got = device_of(gradient), device_of(result)
+    if was and got and wording.type_of(was) != wording.type_of(got):
+        raise RuntimeError(
+            f"hook '{getattr(hook, '__name__', '<unknown>')}' has changed the type of value "
+            f"(was {wording.tensor_type(dtype_of(gradient), was)} got {wording.tensor_type(dtype_of(result), got)})"
+        )
+
+
+def _backward(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """`Tensor.backward`, `autograd.backward` and `autograd.grad`: the outputs come first, and the seeds by keyword."""
+    for keyword in ("gradient", "grad_tensors", "grad_outputs"):
+        if kwargs.get(keyword) is not None and machine.virtual:
+            kwargs = {**kwargs, keyword: _checked_seeds(args[0], kwargs[keyword])}
+    try:
+        result = func(*args, **kwargs)
+    except RuntimeError as error:
+        if not failures.was_submitted(error) and any(map(devices.is_virtual, map(device_of, tensors_in(args[:1])))):
+            kernels.refuse_if_gradient_missing(error)
+        raise
+    if func is not _GRAD:
+        return result
+    inputs = args[1]
+    if isinstance(result, dict):
+        return result
+    links = [link_of(tensor) if isinstance(tensor, Tensor) else None for tensor in inputs]
+    return tuple(map(_adopt, result, links))
+
+
+def _checked_seeds(outputs: Any, seeds: Any) -> Any:
+    if isinstance(seeds, Tensor):
+        return _checked_seeds(outputs, (seeds,))[0]
+    checked = list(seeds)
+    for index, output in enumerate((outputs,) if isinstance(outputs, Tensor) else outputs):
+        if index < len(checked) and isinstance(output, Tensor):
+            checked[index] = _checked(checked[index], link_of(output), _is_lenient(output), index, "")
+    return tuple(checked)
+
+
+def _is_lenient(tensor: Tensor) -> bool:
+    """The engine moves the gradient of a 0-dim tensor, and does not check that of a dispatching subclass."""
+    with unseen():
+        return tensor.dim() == 0 or _dispatches_in_python(tensor)
+
+
+def _dispatches_in_python(tensor: Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def _checked(gradient: Any, chain: Link | None, is_lenient: bool, index: int, prefix: str) -> Any:
+    if chain is None or chain.device is None or not isinstance(gradient, Tensor):
+        return gradient
+    got = device_of(gradient)
+    if got in (None, chain.device) or _dispatches_in_python(gradient):
+        return gradient
+    if is_lenient:
+        return _copy(gradient, chain)
+    raise RuntimeError(f"{prefix}invalid gradient at index {index} - expected device {chain.device} but got {got}")
+
+
+def _remember_links(cls: Any, args: Args, result: Any) -> None:
+    """Note on a custom function's node where its inputs and outputs are."""
+    outputs = result if isinstance(result, tuple) else (result,)
+    with unseen():
+        nodes = (output.grad_fn for output in tensors_in(outputs))
+        node: Any = next((node for node in nodes if type(node) is cls._backward_cls), None)
+        if node is not None:
+            node._miscast_links = [
+                [link_of(value) if isinstance(value, Tensor) else None for value in values]
+                for values in (args, outputs)
+            ]
+            node._miscast_lenient = [isinstance(value, Tensor) and _is_lenient(value) for value in args]
+
+
+def _custom_backward(apply: Function, node: Any, *gradients: Any) -> Any:
+    inputs, outputs = getattr(node, "_miscast_links", ((), ()))
+    if len(gradients) == len(outputs):
+        gradients = tuple(map(_adopt, gradients, outputs))
+    result = apply(node, *gradients)
+    if not inputs:
+        return result
+    returned = list(result) if isinstance(result, tuple) else [result]
+    index = 0
+    for position, (chain, needed) in enumerate(zip(inputs[: len(returned)], node.needs_input_grad, strict=False)):
+        gradient = returned[position]
+        if needed and chain and isinstance(gradient, Tensor) and device_of(gradient) not in (None, chain.device):
+            if not machine.virtual:
+                if not (node._miscast_lenient[position] or _dispatches_in_python(gradient)):
+                    _note_stray(node, gradient, chain)
+                    break
+            elif node._miscast_lenient[position]:
+                returned[position] = _copy(gradient, chain)
+            elif not _dispatches_in_python(gradient):
+                returned[position] = _returned_gradient(node, gradient, chain, index)
+        index += chain is not None
+    return tuple(returned) if isinstance(result, tuple) else returned[0]
+
+
+def _note_stray(node: Any, gradient: Tensor, chain: Link) -> None:
+    if chain.device is not None:
+        with guard.investigating():
+            stray_gradients.remember(type(node).__name__, gradient, chain)
+
+
+def _returned_gradient(node: Any, gradient: Tensor, chain: Link, index: int) -> Any:
+    def backward(gradient: Tensor, input: Tensor) -> Any:
+        return _checked(gradient, link_of(input), False, index, f"Function {type(node).__name__} returned an ")
+
+    with unseen():  # the input itself may be gone, so a stand-in with its history takes its place in the diagnosis
+        stand_in = gradient.new_empty(()).expand(gradient.shape)
+    set_link(stand_in, chain)
+    return failures.watched(backward, gradient, stand_in)
+
+
+_GRAD = torch.autograd.grad
+
+HANDLERS: dict[Function, Handler] = {
+    _Base.grad.__get__: _get_grad,
+    _Base._grad.__get__: _get_grad,
+    _Base.grad.__set__: _set_grad,
+    _Base._grad.__set__: _set_grad,
+    _Base.data.__set__: _set_data,
+    Tensor.register_hook: _register_hook,
+    Tensor.backward: _backward,
+    torch.autograd.backward: _backward,
+    _GRAD: _backward,
+}

@@ -1,0 +1,183 @@
+"""`to`, `cuda`, `cpu`, `type` and copies. A move between devices copies, as it does on hardware."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from miscast.frameworks.common.lineage import Link, link
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, argument, name_of
+from miscast.frameworks.pytorch.core.tags import (
+    PLAIN_TYPES,
+    device_of,
+    dtype_of,
+    link_of,
+    parts_of,
+    real_device_of,
+    record,
+    set_link,
+    shares_storage,
+    unseen,
+)
+from miscast.frameworks.pytorch.intercept import gradients
+from miscast.frameworks.pytorch.virtual.api import properties
+from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.ops import dtypes, wording
+from miscast.model.origins import How
+from miscast.source.sites import here_with_callers
+
+_DEVICE_TYPES = (str, torch.device)
+
+
+def copy_of(tensor: Tensor) -> Tensor:
+    """The copy that a move makes, with the same node in the autograd graph."""
+    return tensor.to(dtype_of(tensor), copy=True)
+
+
+def record_move(result: Tensor, name: str, source: Tensor, target: str | None) -> None:
+    chain, moved = link_of(source), target != device_of(source)
+    if type(result) not in PLAIN_TYPES:
+        _record_parts(result, name, source, target)
+    if moved or dtype_of(result) is not dtype_of(source):
+        record(result, How.MOVED if moved else How.CAST, name, target, chain)
+    else:
+        set_link(result, chain)
+    if moved and machine.virtual:
+        gradients.move_back(result, chain)
+
+
+def _record_parts(wrapper: Tensor, name: str, source: Tensor, target: str | None) -> None:
+    """A wrapper subclass copies the tensors inside it out of the mode's sight. Those that were with it go along."""
+    before = parts_of(source)
+    for key, part in parts_of(wrapper).items():
+        if key in before and link_of(part) is None and not shares_storage(part, [before[key]]):
+            origin = device_of(before[key])
+            device = target if origin in (None, device_of(source)) else origin
+            record(part, How.MOVED if device != origin else How.CAST, name, device, link_of(before[key]))
+
+
+def _finish(result: Tensor, name: str, source: Tensor, target: str | None) -> Tensor:
+    """Turn the result of the call, made on the CPU, into one on the target device."""
+    if machine.virtual == "mps":
+        dtypes.require_supported(dtype_of(result), target)
+    if result is source or shares_storage(result, [source]):
+        origin = device_of(source)
+        if target == origin or (origin is None and not devices.is_virtual(target)):
+            return result
+        result = copy_of(result)
+    real = real_device_of(result)
+    record_move(result, name, source, target if real == "cpu" else real)
+    return result
+
+
+def _watch(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """On real devices there is only the origin to record."""
+    result = func(*args, **kwargs)
+    if result is not args[0] and isinstance(result, Tensor) and not shares_storage(result, [args[0]]):
+        record_move(result, name_of(func), args[0], real_device_of(result))
+    return result
+
+
+def _to(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if not machine.virtual:
+        return _watch(func, args, kwargs)
+    tensor = args[0]
+    if len(args) == 2 and type(args[1]) in _DEVICE_TYPES and (not kwargs or kwargs.keys() == {"non_blocking"}):
+        chain, name = link_of(tensor), properties.target_of(args[1])
+        if chain and chain.device and name and type(tensor) in PLAIN_TYPES and tensor.is_cpu:
+            if name == chain.device:
+                return tensor
+            if name == "cpu" or (name.startswith("cuda") and machine.virtual == "cuda"):
+                return _move_plainly(tensor, chain, name)
+    first = argument(args, kwargs, 1, "device", "tensor", "other")
+    if isinstance(first, Tensor):
+        target = device_of(first)
+    elif isinstance(first, str | torch.device | int) and not isinstance(first, bool):
+        target = properties.target_of(first)
+        if devices.is_virtual(target):
+            if len(args) > 1:
+                args = (tensor, "cpu", *args[2:])
+            else:
+                kwargs = {**kwargs, "device": "cpu"}
+    else:
+        target = device_of(tensor)
+    return _finish(func(*args, **kwargs), "to", tensor, target)
+
+
+def _move_plainly(tensor: Tensor, chain: Link, target: str) -> Tensor:
+    """The short way for `batch.to(device)`, which a training loop calls on every step."""
+    dtype = tensor.dtype
+    result = tensor.to(dtype, copy=True)
+    set_link(result, link(How.MOVED, "to", here_with_callers(skip=3), dtype, target, chain))
+    if result.requires_grad:
+        gradients.move_back(result, chain)
+    return result
+
+
+def _cuda(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if machine.virtual != "cuda":
+        return _watch(func, args, kwargs)
+    device = argument(args, kwargs, 1, "device")
+    if device is not None and devices.parse(device).type != "cuda":
+        raise RuntimeError("Invalid device, must be cuda device")
+    target = devices.resolve("cuda" if device is None else device)
+    result = args[0].cpu(memory_format=kwargs.get("memory_format", torch.preserve_format))
+    return _finish(result, "cuda", args[0], target)
+
+
+def _cpu(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if not machine.virtual:
+        return _watch(func, args, kwargs)
+    return _finish(func(*args, **kwargs), "cpu", args[0], "cpu")
+
+
+def _type_as(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if not machine.virtual:
+        return _watch(func, args, kwargs)
+    return _finish(func(*args, **kwargs), "type_as", args[0], device_of(argument(args, kwargs, 1, "other")))
+
+
+def _type(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if not machine.virtual:
+        return _watch(func, args, kwargs)
+    tensor, wanted = args[0], argument(args, kwargs, 1, "dtype")
+    source = device_of(tensor)
+    if wanted is None:
+        return wording.on_device(func(*args, **kwargs), source)
+    if isinstance(wanted, torch.dtype):
+        return _finish(func(*args, **kwargs), "type", tensor, source)
+    if isinstance(wanted, type) and wanted is not Tensor:
+        wanted = f"{wanted.__module__}.{wanted.__name__.rpartition('.')[2]}"
+    prefix, target = f"torch.{machine.virtual}.", "cpu"
+    if isinstance(wanted, str) and wanted.startswith(prefix):
+        wanted = "torch." + wanted.removeprefix(prefix)
+        target = source if source and devices.is_virtual(source) else devices.resolve(machine.virtual)
+    return _finish(func(tensor, wanted), "type", tensor, target)
+
+
+def _deepcopy(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    result = func(*args, **kwargs)
+    with unseen():
+        _copy_links(args[0], result)
+    return result
+
+
+def _copy_links(original: Tensor, copy: Tensor) -> None:
+    """The tensor's gradient and attributes are copied with it, out of the mode's sight."""
+    if link_of(copy) is None:
+        set_link(copy, link_of(original))
+    pairs = [(original.grad, copy.grad), *((value, vars(copy).get(key)) for key, value in vars(original).items())]
+    for old, new in pairs:
+        if isinstance(old, Tensor) and isinstance(new, Tensor) and link_of(new) is None:
+            set_link(new, link_of(old))
+
+
+HANDLERS: dict[Function, Handler] = {
+    Tensor.to: _to,
+    Tensor.cuda: _cuda,
+    Tensor.cpu: _cpu,
+    Tensor.type: _type,
+    Tensor.type_as: _type_as,
+    Tensor.__deepcopy__: _deepcopy,
+}

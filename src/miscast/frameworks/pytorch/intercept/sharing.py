@@ -1,0 +1,63 @@
+"""Tensors that cross to another process, as a data loader's batches do, keep their device and their history."""
+
+import pickle
+from functools import lru_cache
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch import UntypedStorage
+
+from miscast.frameworks.common.lineage import Link, link
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.calls import Args, Function
+from miscast.frameworks.pytorch.virtual.api import storages
+from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.model.origins import How
+from miscast.source.sites import here
+
+
+def install(patches: Patches) -> None:
+    """Serves real devices too, for the sake of origins."""
+    original = ForkingPickler._extra_reducers[UntypedStorage]  # type: ignore[attr-defined]
+
+    def reduce_with_link(storage: UntypedStorage) -> Any:
+        chain = storages.link_of(storage)
+        reduced = original(storage)
+        return reduced if chain is None else (_rebuild, (*reduced, _packed(chain)))
+
+    ForkingPickler.register(UntypedStorage, reduce_with_link)
+    patches.on_undo(lambda: ForkingPickler.register(UntypedStorage, original))
+    if machine.virtual:
+        patches.wrap(torch.TypedStorage, "_new_shared", _new_shared)
+
+
+# Every batch of a loader has the same few links, and resolving one reads source files.
+@lru_cache(maxsize=4096)
+def _packed(chain: Link) -> bytes:
+    return pickle.dumps(chain)
+
+
+@lru_cache(maxsize=4096)
+def _unpacked(packed: bytes) -> Any:
+    return pickle.loads(packed)
+
+
+def _rebuild(rebuild: Function, args: Args, packed: bytes) -> Any:
+    storage, chain = rebuild(*args), _unpacked(packed)
+    if devices.is_virtual(chain.device):
+        devices.resolve(chain.device)  # opening a GPU's memory initialises CUDA, which a forked child cannot do
+    storages.set_link(storage, chain)
+    return storage
+
+
+def _new_shared(original: Function, storage: Any, size: int, *, device: Any = None) -> Any:
+    """A worker collates its batch into this storage."""
+    if device is None or devices.parse(device).type != machine.virtual:
+        return original(storage, size, device=device)
+    if devices.driver.in_bad_fork:
+        raise devices.cuda_error("initialization error")
+    shared = original(storage, size, device="cpu")
+    storages.set_link(shared, link(How.MADE, "new", here(), storage.dtype, devices.resolve(device)))
+    return shared

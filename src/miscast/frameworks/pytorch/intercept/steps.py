@@ -1,0 +1,74 @@
+"""Counts the program's optimizer steps, and stops it at `--max-steps`."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from miscast.frameworks.common import active
+from miscast.frameworks.common.patches import Patches
+
+# A gradient scaler skips updates while it halves its scale, from 2**16. One that skips more may never do otherwise.
+MAX_FREE_SKIPS = 16
+
+
+def install(patches: Patches) -> None:
+    steps = _Steps(active.host.settings.max_steps, active.host.settings.last_step_at)
+    patches.on_undo(register_optimizer_step_pre_hook(steps.before_update).remove)
+    patches.wrap(Optimizer, "__init__", steps.make_optimizer)
+    patches.wrap(torch.amp.GradScaler, "step", steps.scaled_step)
+
+
+class _Steps:
+    """Optimizers that take turns, as in a GAN, share a step. The next begins when one of them comes round again."""
+
+    def __init__(self, limit: int | None, last_step_at: float | None) -> None:
+        self._limit, self._last_step_at = limit, last_step_at
+        self._begun = self._updates = self._skips = 0
+        self._in_this_step: set[int] = set()
+
+    def before_update(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
+        if torch.compiler.is_dynamo_compiling():
+            torch._dynamo.graph_break()  # a graph would not count
+        self._updates += 1
+        caller = sys._getframe(1)  # PyTorch puts this one function around the `step` of every optimizer
+        outer = caller.f_back
+        while outer is not None and outer.f_code is not caller.f_code:
+            outer = outer.f_back
+        if outer is None:  # else it is part of the step of a wrapper, or of a subclass
+            self._count(optimizer)
+
+    def make_optimizer(self, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        self._in_this_step.clear()  # a program may make a new one for each step
+        initialise(*args, **kwargs)
+
+    def scaled_step(self, step: Callable[..., Any], scaler: Any, /, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        updates = self._updates
+        result = step(scaler, optimizer, *args, **kwargs)
+        if updates == self._updates:
+            self._skips += 1
+            if self._skips > MAX_FREE_SKIPS:
+                self._count(optimizer)
+        return result
+
+    def _count(self, optimizer: Optimizer) -> None:
+        if not self._in_this_step or id(optimizer) in self._in_this_step:
+            self._begun += 1
+            self._in_this_step.clear()
+            self._hold_if_late()
+        if self._limit and self._begun > self._limit:
+            active.host.stop_program("--max-steps")
+        self._in_this_step.add(id(optimizer))
+
+    def _hold_if_late(self) -> None:
+        """The steps that are done by then become the limit, for this run and the later ones."""
+        if self._begun > 1 and self._last_step_at and time.time() > self._last_step_at:
+            from miscast.frameworks.common import recording
+            from miscast.model.results import Held
+
+            self._limit = self._begun - 1
+            recording.recorder.write(Held(self._limit))

@@ -1,0 +1,1 @@
+"""The parts of PyTorch's Python API that a virtual device answers itself."""

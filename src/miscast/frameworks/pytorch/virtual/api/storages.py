@@ -1,0 +1,94 @@
+"""Storages on a virtual device. They never pass through the function mode, so their methods are patched."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import UntypedStorage
+
+from miscast.frameworks.common.lineage import Link, link
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core.calls import Function
+from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.model.origins import How
+from miscast.source.sites import here_with_callers
+
+_real_device = vars(torch._C.StorageBase)["device"].__get__
+
+
+def install(patches: Patches) -> None:
+    for kind in (UntypedStorage, torch.TypedStorage):
+        patches.set(kind, "device", property(_device))
+        patches.set(kind, "is_cuda", property(_is_cuda))
+    patches.wrap(UntypedStorage, "to", _to)
+    patches.wrap(UntypedStorage, "clone", _clone)
+    patches.set(UntypedStorage, "cpu", lambda storage: storage.to(device="cpu"))
+    patches.set(UntypedStorage, "mps", lambda storage: storage.to(device="mps"))
+    patches.set(UntypedStorage, "get_device", lambda storage: _apparent_device(storage).index)
+    patches.set(UntypedStorage, "__new__", staticmethod(_new))
+
+
+def link_of(storage: Any) -> Link | None:
+    return getattr(_untyped(storage), "_miscast_link", None)
+
+
+def set_link(storage: Any, chain: Link | None) -> None:
+    _untyped(storage)._miscast_link = chain
+
+
+def virtual_device_of(storage: Any) -> str | None:
+    chain = link_of(storage)
+    return chain.device if chain is not None and devices.is_virtual(chain.device) else None
+
+
+def device_of(storage: Any) -> str:
+    return virtual_device_of(storage) or str(_real_device(_untyped(storage)))
+
+
+def _untyped(storage: Any) -> Any:
+    return getattr(storage, "_untyped_storage", storage)
+
+
+def _apparent_device(storage: Any) -> torch.device:
+    return devices.parse(device_of(storage))
+
+
+def _device_for_caller(storage: Any) -> torch.device:
+    """PyTorch's own code allocates and copies by the answer, so it gets the real device."""
+    if sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
+        return _real_device(_untyped(storage))  # type: ignore[no-any-return]
+    return _apparent_device(storage)
+
+
+def _device(storage: Any) -> torch.device:
+    return _device_for_caller(storage)
+
+
+def _is_cuda(storage: Any) -> bool:
+    return _device_for_caller(storage).type == "cuda"
+
+
+def _new(kind: type[UntypedStorage], *args: Any, **kwargs: Any) -> UntypedStorage:
+    device = None if kwargs.get("device") is None else devices.resolve(kwargs["device"])
+    if not devices.is_virtual(device):
+        return torch._C.StorageBase.__new__(kind, *args, **kwargs)
+    storage = torch._C.StorageBase.__new__(kind, *args, **{**kwargs, "device": "cpu"})
+    set_link(storage, link(How.MADE, "UntypedStorage", here_with_callers(), torch.uint8, device))
+    return storage
+
+
+def _to(original: Function, storage: UntypedStorage, *, device: Any, non_blocking: bool = False) -> Any:
+    source, target = device_of(storage), devices.resolve(device)
+    if target == source:
+        return storage
+    if not (devices.is_virtual(target) or (devices.is_virtual(source) and target == "cpu")):
+        return original(storage, device=device, non_blocking=non_blocking)
+    moved, parent = storage.clone(), link_of(storage)  # type: ignore[no-untyped-call]
+    set_link(moved, link(How.MOVED, "to", here_with_callers(), parent.dtype if parent else torch.uint8, target, parent))
+    return moved
+
+
+def _clone(original: Function, storage: UntypedStorage) -> Any:
+    copy = original(storage)
+    set_link(copy, link_of(storage))
+    return copy

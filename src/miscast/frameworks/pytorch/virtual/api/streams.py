@@ -1,0 +1,177 @@
+"""Streams and events. Work on a virtual device is done when its call returns, so nothing ever waits."""
+
+import itertools
+import threading
+import time
+from typing import Any, Self
+
+import torch
+
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.virtual.device import devices
+
+_DEVICE_TYPES = {"cpu": 0, "cuda": 1, "mps": 13}  # c10::DeviceType
+_stream_ids = itertools.count(1)
+
+
+class _CurrentStreams(threading.local):
+    def __init__(self) -> None:
+        self.ids: dict[int, int] = {}
+        self.to_restore: list[tuple[int, int]] = []
+
+
+_current = _CurrentStreams()
+
+
+class Stream(torch._C.Stream):
+    """Stands in for `torch.Stream`."""
+
+    __module__ = "torch"
+
+    def __new__(cls, device: Any = None, *identity: int, priority: int = 0, **named_identity: int) -> Self:
+        if identity:
+            stream = super().__new__(cls, device, *identity)
+        elif named_identity:
+            stream = super().__new__(cls, **named_identity)
+        else:
+            kind, _, index = devices.resolve(machine.virtual if device is None else device).partition(":")
+            stream = super().__new__(cls, next(_stream_ids) if index else 0, int(index or -1), _DEVICE_TYPES[kind])
+        stream.priority = priority
+        return stream
+
+    priority: int
+
+    def __enter__(self) -> Self:
+        if self.device_index >= 0:
+            _current.to_restore.append((devices.current.index, _current.ids.get(self.device_index, 0)))
+            set_stream(self.stream_id, self.device_index)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.device_index >= 0:
+            devices.current.index, _current.ids[self.device_index] = _current.to_restore.pop()
+
+    def query(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait_event(self, event: Any) -> None:
+        pass
+
+    def wait_stream(self, stream: Any) -> None:
+        pass
+
+    def record_event(self, event: Any = None) -> Any:
+        event = event or (CudaEvent() if isinstance(self, CudaStream) else Event(self.device))
+        event.record(self)
+        return event
+
+
+class CudaStream(Stream):
+    """Stands in for `torch.cuda.Stream`."""
+
+    def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Self:
+        if not identity:
+            device = torch.cuda._get_device_index(device, optional=True)  # type: ignore[attr-defined]
+        return super().__new__(cls, None if device == -1 else device, priority=priority, **identity)
+
+    def __repr__(self) -> str:
+        return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
+
+    @property
+    def cuda_stream(self) -> int:
+        return self.stream_id
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
+
+class Event(torch._C.Event):
+    """Stands in for `torch.Event`. The time between two events is the CPU's."""
+
+    __module__ = "torch"
+    _timed = False
+    _recorded_at: float | None = None
+    _device: torch.device | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return super().__new__(cls, "cpu")
+
+    def __init__(self, device: Any = None, *, enable_timing: bool = False, **options: bool) -> None:
+        self._timed, self._device = enable_timing, devices.parse(machine.virtual if device is None else device)
+
+    @property
+    def device(self) -> torch.device | None:  # type: ignore[override]
+        return self._device
+
+    def record(self, stream: Any = None) -> None:
+        self._recorded_at, self._device = time.perf_counter(), (stream or torch.accelerator.current_stream()).device
+
+    def elapsed_time(self, end_event: Any) -> float:
+        if not (self._timed and end_event._timed):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if self._recorded_at is None or end_event._recorded_at is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return 1000 * float(end_event._recorded_at - self._recorded_at)
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: Any = None) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+
+class CudaEvent(Event):
+    """Stands in for `torch.cuda.Event` and `torch.mps.Event`."""
+
+    def __init__(
+        self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False, external: bool = False
+    ) -> None:
+        self._timed = enable_timing
+
+
+def install(patches: Patches) -> None:
+    patches.on_undo(lambda: _current.ids.clear())
+    patches.set_all(torch, Stream=Stream, Event=Event)
+    patches.set_all(
+        torch._C,
+        _accelerator_getStream=_current_stream,
+        _accelerator_setStream=lambda stream: set_stream(stream.stream_id, stream.device_index),
+    )
+    if machine.virtual == "mps":
+        patches.set(torch.mps, "Event", CudaEvent)
+        return
+    for module in (torch.cuda, torch.cuda.streams):
+        patches.set_all(module, Stream=CudaStream, Event=CudaEvent)
+    patches.set_all(
+        torch._C,
+        _cuda_getCurrentStream=_current_identity,
+        _cuda_getDefaultStream=lambda index: (0, *_current_identity(index)[1:]),
+        _cuda_getCurrentRawStream=lambda index: _current_identity(index)[0],
+        _cuda_setStream=set_stream,
+    )
+    patches.set(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda: False)
+
+
+def set_stream(stream_id: int, device_index: int, device_type: int | None = None) -> None:
+    devices.exchange(device_index)
+    _current.ids[device_index] = stream_id
+
+
+def _current_identity(index: int) -> tuple[int, int, int]:
+    index = devices.current.index if index < 0 else index
+    return _current.ids.get(index, 0), index, _DEVICE_TYPES[devices.resolve(index).partition(":")[0]]
+
+
+def _current_stream(index: int) -> Stream:
+    return Stream(*_current_identity(index))

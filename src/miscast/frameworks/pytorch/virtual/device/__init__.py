@@ -1,0 +1,1 @@
+"""The virtual devices, with their memory and their random generators."""

@@ -1,0 +1,149 @@
+"""Random generators of the virtual devices. All draw CPU numbers, so that a run prints what its CPU run prints."""
+
+import struct
+import zlib
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.calls import Function
+from miscast.frameworks.pytorch.core.tags import device_of
+from miscast.frameworks.pytorch.diagnosis import failures
+from miscast.frameworks.pytorch.virtual.device import devices
+
+_Real = torch._C.Generator
+_SEED_AND_OFFSET = struct.Struct("<QQ")  # all the state that a CUDA generator has
+_MAX_MOMENTS = 1024
+_CLAIM = "virtual_device"
+
+_moments: dict[int, Tensor] = {}
+"""States of the CPU's stream, by the offset that stands for each in a device's state."""
+
+
+class _AnyGenerator(type(_Real)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, _Real) if cls is Generator else type.__instancecheck__(cls, value)
+
+
+class Generator(_Real, metaclass=_AnyGenerator):
+    """Stands in for `torch.Generator`: a CPU generator that may claim a virtual device."""
+
+    __module__ = "torch"  # so that a pickle names PyTorch's class
+    _claimed: torch.device | None = None
+    _offset = 0
+
+    def __new__(cls, device: Any = "cpu") -> Self:
+        parsed = devices.parse("cpu" if device is None else device)
+        if parsed.type != machine.virtual:
+            return super().__new__(cls, parsed)  # type: ignore[call-arg]
+        generator = super().__new__(cls)
+        generator._claimed = parsed
+        return generator
+
+    def __init__(self, device: Any = "cpu") -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A CPU generator to plain Python, which passes over the attribute that names the virtual device."""
+        if not self._claimed:
+            return torch.Generator, (self.device,), (self.initial_seed(), None, self.get_state())
+        state = _Real.get_state(self)
+        vars(state)[_CLAIM] = str(self._claimed)
+        return torch.Generator, ("cpu",), (self.initial_seed(), None, state)
+
+    def __setstate__(self, saved: tuple[int, int | None, Tensor]) -> None:
+        super().__setstate__(saved)
+        if devices.is_virtual(claim := getattr(saved[2], _CLAIM, None)):
+            self._claimed = devices.parse(claim)
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return self._claimed or super().device
+
+    def set_state(self, state: Tensor) -> Self:
+        failures.watched(set_state, self, state)
+        return self
+
+    def clone_state(self) -> "Generator":
+        return Generator(self.device).set_state(_Real.get_state(self))
+
+    def get_offset(self) -> int:
+        return self._offset if self._claimed else super().get_offset()
+
+    def set_offset(self, offset: int) -> Self:
+        if not self._claimed:
+            super().set_offset(offset)
+        elif offset % 4 and machine.virtual == "cuda":
+            raise RuntimeError("offset must be a multiple of 4")
+        self._offset = offset
+        return self
+
+    def _restore(self, state: Tensor) -> None:
+        if self._claimed and (saved := _seed_and_offset(state)):
+            self.manual_seed(saved[0])
+        else:
+            _Real.set_state(self, state)
+
+
+class DefaultGenerator(Generator):
+    """A device's own generator. Its draws come from the CPU's stream, so its state names a moment of that stream."""
+
+    def get_state(self) -> Tensor:
+        with torch._C.DisableTorchFunction():
+            moment = torch.default_generator.get_state()
+            offset = 4 * zlib.crc32(bytes(moment.tolist()))
+        _moments[offset] = moment
+        if len(_moments) > _MAX_MOMENTS:
+            _moments.pop(next(iter(_moments)), None)
+        return torch.tensor(list(_SEED_AND_OFFSET.pack(self.initial_seed(), offset)), dtype=torch.uint8, device="cpu")
+
+    def _restore(self, state: Tensor) -> None:
+        saved = _seed_and_offset(state)
+        if saved is None and machine.virtual == "cuda":
+            raise RuntimeError("RNG state is wrong size")
+        if saved is not None:
+            self.manual_seed(saved[0])
+            if saved[1] in _moments:
+                torch.default_generator.set_state(_moments[saved[1]])
+
+
+def install(patches: Patches) -> None:
+    patches.set(torch, "Generator", Generator)
+    patches.wrap(torch.random, "set_rng_state", _set_rng_state)
+    patches.set(torch, "set_rng_state", torch.random.set_rng_state)
+    patches.on_undo(_moments.clear)
+
+
+def device_of_generator(generator: torch.Generator) -> str:
+    """The plain name of the device that the program believes the generator is on."""
+    device = generator.device
+    return "cpu" if device.type == "cpu" else f"{device.type}:{device.index or 0}"
+
+
+def set_state(generator: Generator, new_state: Tensor) -> None:
+    _require_cpu(new_state)
+    generator._restore(new_state)
+
+
+def _set_rng_state(original: Function, new_state: Tensor) -> None:
+    def set_rng_state(new_state: Tensor) -> None:
+        _require_cpu(new_state)
+        original(new_state)
+
+    failures.watched(set_rng_state, new_state)
+
+
+def _require_cpu(state: object) -> None:
+    if isinstance(state, Tensor) and (devices.is_virtual(device_of(state)) or state.dtype != torch.uint8):
+        raise TypeError("RNG state must be a torch.ByteTensor")
+
+
+def _seed_and_offset(state: object) -> tuple[int, ...] | None:
+    """A state may hold the seed alone."""
+    size = _SEED_AND_OFFSET.size
+    if isinstance(state, Tensor) and state.shape in ((size,), (size // 2,)):
+        return _SEED_AND_OFFSET.unpack(bytes(state.tolist()).ljust(size, b"\0"))
+    return None

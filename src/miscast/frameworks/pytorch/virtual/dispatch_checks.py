@@ -1,0 +1,145 @@
+"""The slow path: run one call under a dispatch mode, and judge each ATen operator that it reaches as CUDA would."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES, link_of, storage_of
+from miscast.frameworks.pytorch.virtual.device.devices import is_virtual
+from miscast.frameworks.pytorch.virtual.ops import device_overrides, device_rules, dtypes
+from miscast.frameworks.pytorch.virtual.ops.device_rules import Operand
+from miscast.frameworks.pytorch.virtual.ops.schemas import Check, schema_of
+
+_MAX_VERDICTS = 4096
+_IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
+
+_legal_scalars: dict[tuple[object, ...], str | None] = {}
+"""The result's device, for calls of a single operator that were seen to admit their 0-dim operands."""
+
+
+def install(patches: Patches) -> None:
+    patches.on_undo(_legal_scalars.clear)
+
+
+def run(
+    name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor], found: list[str | None]
+) -> tuple[Any, list[str | None]]:
+    """The result of the call, and the device of each tensor in it."""
+    shapes = [(operand.dim() == 0, operand.dtype) for operand in operands]
+    key = (func, *found, *shapes, *map(type, args), *kwargs, *map(type, kwargs.values()))
+    if key in _legal_scalars:
+        return func(*args, **kwargs), [_legal_scalars[key]]
+    judge = _Judge(name)
+    try:
+        with judge:
+            result = func(*args, **kwargs)
+    except RuntimeError as error:
+        if judge.refusal is None or judge.refusal is error:
+            raise
+        raise judge.refusal from None  # TorchScript passes a Python error on without its message
+    finally:
+        judge.refusal = None  # its traceback leads back here, and the cycle would keep the program's frames alive
+    # A result that was built up inside a factory's tensor is where the first operand with a shape is.
+    sized = [device for device, (is_scalar, _) in zip(found, shapes, strict=True) if not is_scalar]
+    fallback = sized[0] if sized else next(filter(is_virtual, found))
+    places = [judge.device_of(output) or fallback for output in tensors_in((result,))]
+    # Only a lone operator is sure to do the same without the dispatch mode, which checkpointing relies on.
+    is_repeatable = judge.operators == 1 and isinstance(result, Tensor)
+    is_repeatable &= len(set(sized)) <= 1 < len(set(found) - {None})
+    if is_repeatable and len(_legal_scalars) < _MAX_VERDICTS:
+        _legal_scalars[key] = places[0]
+    return result, places
+
+
+class _Judge(TorchDispatchMode):
+    def __init__(self, called: str) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.operators = 0
+        self.refusal: RuntimeError | None = None
+        self._called = called
+        self._depth = 0
+        self._places: dict[int, tuple[object, str | None]] = {}  # holds each storage, so that its id stays its own
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first call imports dynamo, which takes seconds
+
+    def device_of(self, tensor: Tensor) -> str | None:
+        chain = link_of(tensor)
+        return chain.device if chain else self._places.get(id(storage_of(tensor)), (None, None))[1]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        if not PLAIN_TYPES.issuperset(types):  # a subclass goes first, and its own operators come back here
+            return NotImplemented
+        try:
+            return self._run(func, args, kwargs or {})
+        except RuntimeError as error:
+            self.refusal = self.refusal or error
+            raise
+
+    def _run(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        self.operators += self._depth == 0
+        tensors = tensors_in((*args, *kwargs.values()))
+        found = [self.device_of(tensor) for tensor in tensors]
+        known = set(found) - {None}
+        device = next(filter(is_virtual, found), None) or (None if None in found else next(iter(known), None))
+        if is_virtual(device):
+            composite_key = _composite_key(func, tensors)
+            dtypes.check_kernel(func, args, str(device), self._called)
+            rule = device_overrides.RULES.get(func._opname.strip("_")) if func.namespace == "aten" else None
+            if composite_key and not rule and (len(known) > 1 or composite_key == _IMPLICIT):
+                return self._look_inside(func, composite_key, args, kwargs)
+            if len(known) > 1:
+                device = self._judge(func, rule, args, kwargs)
+        result = func(*args, **kwargs)
+        if kwargs.get("device") is not None:  # the real device of some tensor, which says nothing
+            device = None
+        inputs = {id(storage_of(tensor)) for tensor in tensors}
+        for output in tensors_in((result,)):
+            if id(storage := storage_of(output)) not in inputs:
+                self._places[id(storage)] = storage, device
+        return result
+
+    def _look_inside(self, func: Any, key: Any, args: Args, kwargs: Kwargs) -> Any:
+        self._depth += 1
+        try:
+            with self:
+                return func._op_dk(key, *args, **kwargs)
+        finally:
+            self._depth -= 1
+
+    def _judge(self, func: Any, rule: device_overrides.Rule | None, args: Args, kwargs: Kwargs) -> str | None:
+        parameters = func._schema.arguments
+        arguments = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+        operands, tensor_inputs = [], 0
+        for parameter in parameters:
+            is_output = parameter.alias_info is not None and parameter.alias_info.is_write
+            tensor_inputs += isinstance(parameter.type, torch._C.TensorType) and not parameter.kwarg_only
+            for tensor in tensors_in((arguments.get(parameter.name),)):
+                if device := self.device_of(tensor):
+                    operands.append(Operand(parameter.name, tensor, device, is_output, parameter.kwarg_only))
+        if rule is not None:
+            return rule(operands, arguments)
+        schema = schema_of(_name_of(func))
+        if schema is None:  # an extension's operator, whose checks we cannot know
+            return device_rules.common_device(operands)
+        if schema.check is Check.COMPOSITE:  # with a sparse operand, and so a kernel that we cannot look into
+            return device_rules.iterate(operands, scalars=len(operands))
+        return device_rules.judge(schema, operands, tensor_inputs)
+
+
+def _name_of(func: Any) -> str:
+    return str(func.name()).removeprefix("aten::")
+
+
+def _composite_key(func: Any, tensors: list[Tensor]) -> Any:
+    schema = schema_of(_name_of(func))
+    if schema is None or schema.check is not Check.COMPOSITE:
+        return None
+    if any(tensor.layout is not torch.strided or tensor.is_nested for tensor in tensors):
+        return None
+    return torch._C._dispatch_key_parse(schema.composite_key)

@@ -1,0 +1,1 @@
+"""Several virtual GPUs working together."""

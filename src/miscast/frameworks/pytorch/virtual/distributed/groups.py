@@ -1,0 +1,122 @@
+"""`torch.distributed` on virtual GPUs: a group that asks for NCCL is served by Gloo, on the loopback interface."""
+
+import inspect
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core.calls import Function, tensors_in
+from miscast.frameworks.pytorch.core.tags import device_of
+from miscast.frameworks.pytorch.diagnosis import failures
+from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.distributed import collectives, sync_batch_norm
+
+_COLLECTIVE_PREFIXES = ("all", "_all", "broadcast", "gather", "recv", "reduce", "_reduce_scatter", "scatter", "send")
+_INTERFACE_VARIABLE = "GLOO_SOCKET_IFNAME"
+
+_takes_cpu: dict[str, bool] = {}
+"""For each group that asked for NCCL, by name: whether it has a backend for CPU tensors too."""
+_bound_devices: dict[str, int] = {}
+
+
+def install(patches: Patches) -> None:
+    if not (dist.is_available() and dist.is_gloo_available()):
+        return
+    c10d = dist.distributed_c10d
+    patches.on_undo(_takes_cpu.clear)
+    patches.on_undo(_bound_devices.clear)
+    patches.set(dist, "is_nccl_available", lambda: True)
+    patches.set(c10d, "default_pg_nccl_timeout", c10d.default_pg_timeout / 3)
+    patches.wrap(c10d, "_new_process_group_helper", _new_group)
+    patches.wrap(c10d, "_get_object_coll_device", _device_for_objects)
+    patches.wrap(c10d, "barrier", _barrier)
+    patches.set(dist, "barrier", c10d.barrier)
+    patches.wrap(dist.ProcessGroup, "barrier", _barrier_on_cpu)
+    patches.wrap(dist, "_verify_params_across_processes", partial(_collective, "verify"))
+    for name in list(vars(dist.ProcessGroup)):
+        if name.startswith(_COLLECTIVE_PREFIXES):
+            patches.wrap(dist.ProcessGroup, name, partial(_collective, name))
+    sync_batch_norm.install(patches)
+
+
+def _new_group(original: Function, *args: Any, **kwargs: Any) -> Any:
+    c10d = dist.distributed_c10d
+    arguments = inspect.signature(original).bind(*args, **kwargs).arguments
+    backend, bound_device, name = arguments["backend"], arguments.pop("device_id", None), arguments["group_name"]
+    config = c10d.BackendConfig(backend)
+    backends = config.get_device_backend_map()
+    _takes_cpu.pop(name, None)
+    _bound_devices.pop(name, None)
+    if bound_device is not None:
+        _bound_devices[name] = bound_device.index
+    if "nccl" not in backends.values():
+        return original(**arguments)
+    if not devices.count():
+        raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
+    with _on_loopback():
+        group, store = original(**{**arguments, "backend": dist.Backend("gloo"), "backend_options": None})
+    if isinstance(group, dist.ProcessGroup):
+        c10d._world.pg_map[group] = (backend, store)
+        c10d._world.pg_backend_config[group] = str(config)
+        _takes_cpu[name] = "cpu" in backends
+    return group, store
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Gloo would listen on the address of the machine's name, which a laptop or a container may not even have."""
+    loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
+    if loopback is None or _INTERFACE_VARIABLE in os.environ:
+        yield
+        return
+    os.environ[_INTERFACE_VARIABLE] = loopback
+    try:
+        yield
+    finally:
+        del os.environ[_INTERFACE_VARIABLE]
+
+
+def _is_gpu_only(group: Any) -> bool:
+    return isinstance(group, dist.ProcessGroup) and not _takes_cpu.get(group.group_name, True)
+
+
+def _collective(name: str, original: Function, group: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def collective(*tensors: torch.Tensor) -> Any:
+        found = list(map(device_of, tensors))
+        if set(found) == {"cpu"}:
+            raise RuntimeError("No backend type associated with device type cpu")
+        if "gather" in name and found[-1:] == ["cpu"]:  # the input comes last; outputs are only copied into
+            raise ValueError("Tensors must be CUDA and dense")
+
+    if _is_gpu_only(group):
+        failures.watched(collective, *tensors_in((*args, *kwargs.values())))
+    if name in collectives.AS_NCCL and len(args) > 1 and group.group_name in _takes_cpu:
+        return collectives.AS_NCCL[name](original, group, *args, **kwargs)
+    return original(group, *args, **kwargs)
+
+
+def _device_for_objects(original: Function, group: Any = None) -> Any:
+    return "cuda" if _is_gpu_only(group or dist.group.WORLD) else original(group)
+
+
+def _barrier(original: Function, group: Any = None, async_op: bool = False, device_ids: Any = None, **rest: Any) -> Any:
+    """A Gloo group cannot be bound to a GPU, and PyTorch warns at the barrier of a group that is not."""
+    if device_ids is None and _is_gpu_only(group or dist.group.WORLD):
+        index = _bound_devices.get(dist.distributed_c10d._get_default_group().group_name)
+        device_ids = None if index is None else [index]
+    return original(group, async_op, device_ids, **rest)
+
+
+def _barrier_on_cpu(original: Function, group: Any, *args: Any, **kwargs: Any) -> Any:
+    options = args[0] if args else kwargs.get("opts")
+    if not isinstance(options, dist.distributed_c10d.BarrierOptions):
+        return original(group, *args, **kwargs)
+    options.device, options.device_ids = torch.device("cpu"), []
+    return original(group, options)

@@ -1,0 +1,1 @@
+"""What the virtual device accepts, refuses and returns for each operator."""

@@ -1,0 +1,155 @@
+"""CUDA's autocast, as Python kernels on a dispatch key that nothing else uses.
+
+As on hardware the casts happen in the dispatcher, so they reach the operators inside a composite too.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.calls import Args, Kwargs, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core.tags import dtype_of, link_of
+from miscast.frameworks.pytorch.virtual.ops import autocast_table, dtypes
+
+Policy = Callable[[Any, Args, Kwargs], Any]
+
+_Keys: Any = torch._C.DispatchKey
+_KEY = _Keys.AutocastIPU
+_OURS, _CPUS = torch._C.DispatchKeySet(_KEY), torch._C.DispatchKeySet(_Keys.AutocastCPU)
+_CASTABLE = frozenset({torch.float32, torch.float16, torch.bfloat16})
+# cuDNN has its own wrapper for recurrent layers, which the header does not list.
+_RECURRENT = [
+    f"{name}.{overload}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for overload in ("input", "data")
+]
+_BANNED = (
+    "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.\n"
+    "Many models use a sigmoid layer right before the binary cross entropy layer.\n"
+    "In this case, combine the two layers using torch.nn.functional.binary_cross_entropy_with_logits\n"
+    "or torch.nn.BCEWithLogitsLoss.  binary_cross_entropy_with_logits and BCEWithLogits are\n"
+    "safe to autocast."
+)
+
+_libraries: list[Any] = []
+_registering = threading.Lock()
+
+
+def install(patches: Patches) -> None:
+    patches.on_undo(_unregister)
+
+
+@contextmanager
+def applied() -> Iterator[None]:
+    """For one call on the virtual device: its autocast if that is on, and never the CPU's."""
+    with torch._C._ExcludeDispatchKeyGuard(_CPUS):
+        if not torch.is_autocast_enabled(str(machine.virtual)):
+            yield
+            return
+        if not _libraries:
+            _register()
+        with torch._C._IncludeDispatchKeyGuard(_KEY), torch._C._SetExcludeDispatchKeyGuard(_KEY, False):
+            yield
+
+
+def policies() -> dict[str, Policy]:
+    """Each operator's policy, by `name.overload`. The dispatcher says which of the table's this release casts."""
+    found: dict[str, Policy] = {
+        **dict.fromkeys(autocast_table.LOWER_PRECISION_FP, _lower),
+        **dict.fromkeys((*autocast_table.FP32, *autocast_table.DIFFERENT_REDISPATCH_SIGNATURE), _float32),
+        **dict.fromkeys(autocast_table.FP32_SET_OPT_DTYPE, _float32_unless_given),
+        **dict.fromkeys(autocast_table.PROMOTE, _promote),
+        "binary_cross_entropy": _banned,
+        "linalg_matrix_sqrth": _float32,  # from 2.14 on, and registered outside the header's lists
+    }
+    cast = set(torch._C._dispatch_get_registrations_for_dispatch_key(f"Autocast{str(machine.virtual).upper()}"))
+    found = {name: policy for name, policy in found.items() if f"aten::{name}" in cast}
+    if machine.virtual == "cuda":
+        found["trace"] = _float32  # its CUDA kernel calls `sum`
+        found |= dict.fromkeys(_RECURRENT, partial(_recurrent, torch.__version__ >= "2.10"))
+    return found
+
+
+def _register() -> None:
+    with _registering:
+        if _libraries:
+            return
+        others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        others.fallback(torch.library.fallthrough_kernel, _KEY.name)  # type: ignore[no-untyped-call]
+        for qualified, policy in policies().items():
+            name, _, overload = qualified.partition(".")
+            operator = getattr(getattr(torch.ops.aten, name), overload or "default")
+            aten.impl(operator, partial(_kernel, policy, operator), _KEY.name)  # type: ignore[no-untyped-call]
+        _libraries.extend((others, aten))
+
+
+def _unregister() -> None:
+    while _libraries:
+        _libraries.pop()._destroy()
+
+
+def _kernel(policy: Policy, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with torch._C._ExcludeDispatchKeyGuard(_OURS):
+        return policy(operator, args, kwargs)
+
+
+def _is_eligible(tensor: Tensor) -> bool:
+    """A tensor with no link was made during this call, which runs on the GPU."""
+    return dtype_of(tensor) in _CASTABLE and ((chain := link_of(tensor)) is None or chain.device != "cpu")
+
+
+def _cast(value: Any, dtype: torch.dtype) -> Any:
+    return map_tensors(lambda tensor: tensor.to(dtype) if _is_eligible(tensor) else tensor, value)
+
+
+def _lower(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    return _rounded(torch.get_autocast_dtype(str(machine.virtual)), operator, args, kwargs)
+
+
+def _recurrent(cudnn_takes_bfloat16: bool, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """cuDNN's wrapper casts to float16, under bfloat16 autocast too. Without cuDNN, each cell is cast as usual."""
+    if torch.backends.cudnn.enabled and (cudnn_takes_bfloat16 or dtype_of(args[0]) is not torch.bfloat16):
+        return _rounded(torch.float16, operator, args, kwargs)
+    return _lower(operator, args, kwargs)
+
+
+def _rounded(low: torch.dtype, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Round the operands, compute in float32, which the CPU is far faster at, and round the result."""
+    args, kwargs = _cast((args, kwargs), low)
+    floats = {
+        dtype for tensor in tensors_in((*args, *kwargs.values())) if (dtype := dtype_of(tensor)).is_floating_point
+    }
+    if floats != {low}:
+        return operator(*args, **kwargs)
+    result = operator(*dtypes.widened(args, low), **dtypes.widened(kwargs, low))
+    return map_tensors(lambda tensor: tensor.to(low) if dtype_of(tensor) is torch.float32 else tensor, result)
+
+
+def _float32(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    args, kwargs = _cast((args, kwargs), torch.float32)
+    return operator(*args, **kwargs)
+
+
+def _float32_unless_given(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    if any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values())):
+        return operator(*args, **kwargs)
+    return _float32(operator, args, kwargs)
+
+
+def _promote(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    widest = torch.get_autocast_dtype(str(machine.virtual))
+    for tensor in filter(_is_eligible, tensors_in(args)):
+        if torch.float32 in (widest, dtype_of(tensor)):
+            widest = torch.float32
+        elif dtype_of(tensor) is not widest:
+            raise RuntimeError("Unexpected floating ScalarType in at::autocast::prioritize")
+    return operator(*_cast(args, widest), **kwargs)
+
+
+def _banned(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    raise RuntimeError(_BANNED)

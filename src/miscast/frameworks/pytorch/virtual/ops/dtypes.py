@@ -1,0 +1,193 @@
+"""The dtypes that the virtual device lacks, and those that it has and the CPU lacks or is slow at."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, argument, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
+from miscast.frameworks.pytorch.core.tags import dtype_of
+from miscast.frameworks.pytorch.virtual.ops import dtype_table, fourier, running_statistics, schemas, wording
+
+ALL = frozenset(value for value in vars(torch).values() if isinstance(value, torch.dtype))
+_HALVES = frozenset({torch.float16, torch.bfloat16})
+
+# The kernels that refuse a dtype: the function in the generated table that says which, and the name in the message.
+# The table is by Python function, but a function only fails if it reaches one of these (`einsum` may need no `bmm`).
+_KERNELS = {
+    "_upsample_bilinear2d_aa": ("interpolate", "upsample_bilinear2d_out_frame"),
+    "_upsample_bicubic2d_aa": ("interpolate", "upsample_bilinear2d_out_frame"),
+    "_trilinear": ("bilinear", "baddbmm_cuda"),
+    "addbmm": ("addbmm", "addmm_cuda"),
+    "addmm": ("addmm", "addmm_cuda"),
+    "addmv": ("addmv", "addmv_impl_cuda"),
+    "angle": ("angle", "angle_cuda"),
+    "avg_pool2d": ("avg_pool2d", "avg_pool2d_out_cuda_frame"),
+    "avg_pool3d": ("avg_pool3d", "avg_pool3d_out_cuda"),
+    "baddbmm": ("baddbmm", "baddbmm_cuda"),
+    "bmm": ("bmm", "baddbmm_cuda"),
+    "convolution": ("conv2d", "slow_conv2d_cuda"),
+    "dot": ("dot", "dot"),
+    "histc": ("histc", "histc"),
+    "igamma": ("igamma", "igamma_cuda"),
+    "igammac": ("igammac", "igammac_cuda"),
+    "max_pool2d_with_indices": ("max_pool2d", "max_pool2d_with_indices_out_cuda_frame"),
+    "max_pool3d_with_indices": ("max_pool3d", "max_pool3d_with_indices_out_frame"),
+    "mm": ("mm", "addmm_cuda"),
+    "mv": ("mv", "addmv_impl_cuda"),
+    "upsample_bicubic2d": ("interpolate", "upsample_bicubic2d_out_frame"),
+    "upsample_bilinear2d": ("interpolate", "upsample_bilinear2d_out_frame"),
+    "vdot": ("vdot", "dot"),
+}
+# The CPU has these in half precision, at up to ten times the cost of float32.
+_SLOW_IN_HALF = frozenset({
+    "addmm", "baddbmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+    "conv_transpose3d", "linear", "matmul", "mm",
+})  # fmt: skip
+# The CPU also takes float32 parameters with a half-precision input.
+_NORMS_OF_ONE_DTYPE = frozenset({"group_norm", "layer_norm"})
+_CPU_LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype|doesn't support tensors of type")
+_KERNEL_SUFFIX = re.compile(r"(_(out|frame|cpu|kernel|impl|stub))+$")
+_TAKE_OUT_DTYPE = frozenset({"addmm", "baddbmm", "bmm", "mm"})
+_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+
+
+def _parse(table: dict[str, str]) -> dict[str, frozenset[torch.dtype]]:
+    return {name: frozenset(getattr(torch, dtype) for dtype in names.split()) for name, names in table.items()}
+
+
+_CPU_ONLY, _CUDA_ONLY = _parse(dtype_table.CPU_ONLY), _parse(dtype_table.CUDA_ONLY)
+_CUDA_ONLY |= {"interpolate": _HALVES, "stft": frozenset({torch.float16})}  # which OpInfo does not show
+if tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 14):
+    _CPU_ONLY.pop("angle", None)
+    _CUDA_ONLY |= {name: found | {torch.bfloat16} for name, found in _CUDA_ONLY.items() if fourier.is_transform(name)}
+
+
+def require_supported(dtype: torch.dtype, device: str | None) -> None:
+    if device == "mps:0" == f"{machine.virtual}:0" and dtype in (torch.float64, torch.complex128):
+        raise TypeError(
+            "Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64. "
+            "Please use float32 instead."
+        )
+
+
+def unusual(name: str) -> frozenset[torch.dtype]:
+    """The dtypes that need a look before the call. One that only CUDA has is served once the CPU has refused it."""
+    found = _HALVES if name in _SLOW_IN_HALF else frozenset()
+    if machine.virtual != "cuda":
+        return found
+    if name in schemas.cpu_only_functions():
+        return ALL
+    return found.union(_CPU_ONLY.get(name, ()), _HALVES if name in _NORMS_OF_ONE_DTYPE else ())
+
+
+def may_lack(name: str, dtype: torch.dtype) -> bool:
+    """Whether the function may reach a kernel that CUDA lacks for the dtype."""
+    return machine.virtual == "cuda" and (dtype in _CPU_ONLY.get(name, ()) or name in schemas.cpu_only_functions())
+
+
+def check_kernel(operator: Any, args: Args, device: str, called: str) -> None:
+    """Raise if CUDA lacks the kernel. A CPU-only one that a composite chose because it runs on the CPU is no fault."""
+    if machine.virtual != "cuda" or operator.namespace != "aten":
+        return
+    name = operator._opname
+    if name in schemas.cpu_only_functions() and name.lstrip("_").startswith(called) and "for_cpu" not in name:
+        raise NotImplementedError(wording.no_kernel(operator.name(), device))
+    function, kernel = _KERNELS.get(name.removesuffix("_"), ("", ""))
+    if function and (dtype := dtype_of(args[0])) in _CPU_ONLY.get(function, ()) and _reaches_kernel(name, args):
+        raise NotImplementedError(f"\"{kernel}\" not implemented for '{wording.scalar_type(dtype)}'")
+
+
+def _reaches_kernel(name: str, args: Args) -> bool:
+    """Operands of two dtypes are promoted or refused first, and a call with nothing to compute returns early."""
+    if name == "upsample_bilinear2d" and list(args[0].shape[2:]) == list(args[1]):
+        return False
+    tensors = tensors_in(args)
+    return _all_are(dtype_of(tensors[0]), tensors) and all(tensor.numel() for tensor in tensors)
+
+
+def call(name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Any:
+    """Call a function on GPU operands, in a wider dtype where the CPU lacks or is slow at theirs."""
+    dtype = dtype_of(operands[0])
+    if dtype in _HALVES and not autocast_is_on():
+        if name in _NORMS_OF_ONE_DTYPE and machine.virtual == "cuda":
+            _check_norm(args, kwargs)
+        if name in _SLOW_IN_HALF and _all_are(dtype, operands) and _out_dtype(args, kwargs) is None:
+            return _call_widened(name, func, args, kwargs, dtype)
+    try:
+        return func(*args, **kwargs)
+    except RuntimeError as error:
+        if not is_only_on_cuda(error, name, args, kwargs):
+            raise
+    return emulate(name, func, args, kwargs)
+
+
+def is_only_on_cuda(error: RuntimeError, name: str, args: Args, kwargs: Kwargs) -> bool:
+    """Whether the CPU refused the call for a dtype that CUDA has, so that `emulate` can serve it."""
+    operands = tensors_in((*args, *(value for key, value in kwargs.items() if key != "out")))
+    if machine.virtual != "cuda" or not operands:
+        return False
+    if name in _TAKE_OUT_DTYPE and (out_dtype := _out_dtype(args, kwargs)):
+        fits_out = kwargs.get("out") is None or out_dtype is torch.float32
+        return "Could not run" in str(error) and fits_out and _all_are(dtype_of(operands[-1]), operands[-2:])
+    if name in running_statistics.NORMS:
+        return running_statistics.need_converting(name, args, kwargs)
+    is_listed = dtype_of(operands[0]) in _CUDA_ONLY.get(name, ())
+    return is_listed and kwargs.get("out") is None and bool(_CPU_LACKS_DTYPE.search(str(error)))
+
+
+def cuda_has_kernel(name: str, kernel: str, scalar_type: str) -> bool:
+    """For a CPU kernel that refused a dtype where `emulate` cannot serve: inside another function, or with `out=`."""
+    found = (dtype for each in (name, _KERNEL_SUFFIX.sub("", kernel)) for dtype in _CUDA_ONLY.get(each, ()))
+    return machine.virtual == "cuda" and scalar_type in map(wording.scalar_type, found)
+
+
+def emulate(name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if name in running_statistics.NORMS:
+        return running_statistics.call_converted(func, args, kwargs)
+    operands = tensors_in((*args, *(value for key, value in kwargs.items() if key != "out")))
+    if name in _TAKE_OUT_DTYPE and (out_dtype := _out_dtype(args, kwargs)):
+        factors = dtype_of(operands[-1])
+        args = tuple(value for value in args if value is not out_dtype)
+        kwargs = {key: value for key, value in kwargs.items() if key != "out_dtype"}
+        return func(*widened(args, factors), **widened(kwargs, factors)).to(out_dtype)
+    return _call_widened(name, func, args, kwargs, dtype_of(operands[0]))
+
+
+def widened(value: Any, dtype: torch.dtype) -> Any:
+    """The value with each tensor of the dtype in one that the CPU computes in."""
+    wider = _WIDER.get(dtype, dtype if dtype.is_floating_point or dtype.is_complex else torch.float64)
+    return map_tensors(lambda tensor: tensor.to(wider) if dtype_of(tensor) is dtype else tensor, value)
+
+
+def _all_are(dtype: torch.dtype, operands: Iterable[Tensor]) -> bool:
+    return all(dtype_of(operand) is dtype for operand in operands)
+
+
+def _out_dtype(args: Args, kwargs: Kwargs) -> torch.dtype | None:
+    return args[-1] if args and isinstance(args[-1], torch.dtype) else kwargs.get("out_dtype")
+
+
+def _check_norm(args: Args, kwargs: Kwargs) -> None:
+    data = argument(args, kwargs, 0, "input")
+    parameters = tensors_in((argument(args, kwargs, 2, "weight"), argument(args, kwargs, 3, "bias")))
+    if dtype_of(data) in _HALVES and torch.float32 in map(dtype_of, parameters) and data.numel():
+        raise RuntimeError(f"expected scalar type {wording.scalar_type(dtype_of(data))} but found Float")
+
+
+def _call_widened(name: str, func: Function, args: Args, kwargs: Kwargs, dtype: torch.dtype) -> Any:
+    if kwargs.get("out") is not None:
+        return func(*args, **kwargs)
+    result = func(*widened(args, dtype), **widened(kwargs, dtype))
+    if fourier.is_transform(name):
+        if dtype is torch.bfloat16:  # which has no complex counterpart
+            return result
+        fourier.check_half_sizes(name, args, kwargs, result)
+    if dtype not in _WIDER:
+        return result.to(torch.int64 if name == "trace" else torch.float32 if name == "softsign" else dtype)
+    real = torch.float16 if dtype is torch.complex32 else dtype
+    return map_tensors(lambda tensor: tensor.to(torch.complex32 if tensor.is_complex() else real), result)
