@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
+from miscast.explain.inferred import infer
 from miscast.messages.logs import read_log
-from miscast.rules.inferred import infer
 
 LONG = "RuntimeError: expected scalar type Long but found Int"
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from miscast.explain.inferred import infer
 from miscast.messages.logs import read_log
 from miscast.messages.message import classify
-from miscast.rules.inferred import infer
 
 CORPORA = sorted(Path(__file__).with_name("data").glob("*.jsonl"))
 

@@ -9,6 +9,7 @@ from io import BufferedReader, BytesIO, FileIO
 from miscast.cli import statuses
 from miscast.cli.options import ReadOptions
 from miscast.cli.outputs import Outputs
+from miscast.explain.inferred import infer
 from miscast.messages.logs import read_log
 from miscast.messages.text import NotText
 from miscast.model.findings import Report
@@ -16,7 +17,6 @@ from miscast.model.names import nearest
 from miscast.model.readings import Log
 from miscast.report import log_format, page_format
 from miscast.rules import pages
-from miscast.rules.inferred import infer
 from miscast.runtime.program import UsageError
 
 _STANDARD_INPUT = "-"

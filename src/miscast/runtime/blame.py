@@ -49,8 +49,8 @@ def passed_on_by(stop: SystemExit) -> BaseException | None:
 
 def rule_by_wording(error: BaseException) -> str | None:
     """No evidence is gathered for an error that its handler drops, so only the words are left."""
+    from miscast.explain.inferred import infer
     from miscast.messages.logs import read_log
-    from miscast.rules.inferred import infer
 
     text = f"{type(error).__name__}: {tracebacks.text_of(error)}"
     findings = map(infer, read_log(BytesIO(text.encode(errors="replace"))).mismatches)

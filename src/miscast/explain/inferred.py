@@ -4,14 +4,14 @@ import re
 import sys
 from dataclasses import replace
 
+from miscast.explain.conversions import cast_like, cast_to, move
+from miscast.explain.known_messages import KNOWN_MESSAGES, Account
+from miscast.explain.shown_lines import why_not_the_cause
 from miscast.messages.redaction import redacted
 from miscast.model.dtypes import HALF, is_complex, is_float, is_integer
 from miscast.model.findings import Finding, Note
 from miscast.model.places import Span
 from miscast.model.readings import Frame, LoggedError, Reading
-from miscast.rules.conversions import cast_like, cast_to, move
-from miscast.rules.set_accounts import SET_ACCOUNTS, Account
-from miscast.rules.shown_lines import why_not_the_cause
 
 CAVEAT = "inferred from the message alone; `miscast run` on the program names the tensor and the line that made it"
 
@@ -105,7 +105,7 @@ def _swapped(reading: Reading) -> Reading:
 
 
 def _account(reading: Reading, framework: str | None) -> Account:
-    if account := SET_ACCOUNTS.get(reading.fault):
+    if account := KNOWN_MESSAGES.get(reading.fault):
         return account._replace(headline=account.headline.format(got=reading.got, wanted=reading.wanted or "its dtype"))
     if reading.fault == "unsupported-dtype":
         return _unsupported(reading, framework)

@@ -12,7 +12,7 @@ class Account(NamedTuple):
     advice: str
 
 
-SET_ACCOUNTS: dict[Fault, Account] = {
+KNOWN_MESSAGES: dict[Fault, Account] = {
     "gpu-to-numpy": Account(
         "gpu-to-numpy",
         "a tensor on {got} was given to NumPy, which reads only CPU memory",
