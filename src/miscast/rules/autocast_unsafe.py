@@ -3,8 +3,8 @@
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
 
 RULE = "autocast-unsafe"
 

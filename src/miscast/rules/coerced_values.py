@@ -7,9 +7,9 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules import integer_wraparound, rounded_integer, truncated_fraction
+from miscast.rules.drafts import draft
 from miscast.rules.edits import declarations
 from miscast.rules.shared import components
-from miscast.rules.shared.drafts import draft
 from miscast.rules.spec_mismatch import WORDS
 
 _RULES = {"truncated": truncated_fraction.RULE, "wrapped": integer_wraparound.RULE, "rounded": rounded_integer.RULE}

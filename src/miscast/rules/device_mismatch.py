@@ -10,12 +10,12 @@ from miscast.model.origins import How
 from miscast.model.places import Span
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.dialects import dialect_of
+from miscast.rules.drafts import draft
 from miscast.rules.edits import aliasing, models, registration
 from miscast.rules.edits.attributes import Attribute
 from miscast.rules.edits.casts import together
 from miscast.rules.edits.moves import Move
 from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
 from miscast.rules.shared.wording import name_of, on
 from miscast.source.files import code_at
 

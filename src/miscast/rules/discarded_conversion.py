@@ -5,8 +5,8 @@ import ast
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.edits.moves import assign_result, converted_variable, is_read_later
-from miscast.rules.shared.drafts import draft
 from miscast.source import definitions
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at

@@ -12,11 +12,11 @@ from miscast.model.places import Edit
 from miscast.model.verdicts import Repair, Verdict
 from miscast.rules import keras_wrappers, unsupported_dtype
 from miscast.rules.dialects import cast_of
-from miscast.rules.edits import full_precision, routes
+from miscast.rules.drafts import draft
+from miscast.rules.edits import full_precision, hidden_bugs
 from miscast.rules.edits.casts import Cast, together
 from miscast.rules.edits.moves import assign_result
-from miscast.rules.shared import hidden_bugs, origins, remedies, wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.shared import origins, remedies, routes, wording
 from miscast.rules.shared.origins import Origin
 from miscast.rules.shared.wording import name_of
 from miscast.source import definitions, rewrites

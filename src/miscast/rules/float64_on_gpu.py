@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from miscast.model.evidence import Evidence
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
 from miscast.source.files import code_at
 from miscast.source.syntax import short_text
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.edits import variables
 from miscast.rules.edits.loaders import loader_behind
 from miscast.rules.shared import wording
-from miscast.rules.shared.drafts import draft
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer

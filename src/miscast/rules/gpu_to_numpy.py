@@ -8,9 +8,9 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
-from miscast.rules.edits import aliasing, gradients, routes, variables
-from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
+from miscast.rules.edits import aliasing, gradients, variables
+from miscast.rules.shared import origins, routes, wording
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import ELEMENT
 from miscast.source.files import Code, code_at

@@ -7,7 +7,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Note
 from miscast.model.places import Span
 from miscast.model.verdicts import Verdict
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
 from miscast.source.files import code_at, source_file
 
 RULE = "gpu-unused"

@@ -8,9 +8,8 @@ from miscast.model import dtypes
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
-from miscast.rules.edits import routes, spelling
-from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
+from miscast.rules.shared import origins, routes, spelling, wording
 from miscast.source.files import Code, code_at
 
 RULE = "integer-wraparound"

@@ -5,8 +5,8 @@ import ast
 from miscast.model.evidence import Evidence
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
+from miscast.rules.drafts import draft
 from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
 from miscast.source.files import code_at
 
 RULE = "inverted-byte-mask"

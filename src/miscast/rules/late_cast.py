@@ -3,10 +3,9 @@
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.edits import spelling
+from miscast.rules.drafts import draft
 from miscast.rules.narrowed_values import RULE
-from miscast.rules.shared import wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.shared import spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import code_at
 from miscast.source.syntax import callee_name, spelled

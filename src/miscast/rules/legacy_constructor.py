@@ -7,8 +7,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
-from miscast.rules.edits import spelling
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
+from miscast.rules.shared import spelling
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.syntax import arguments, keyword, spelled

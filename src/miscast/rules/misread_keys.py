@@ -8,9 +8,9 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.stored import KeyPath, path_text
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.edits import declarations
 from miscast.rules.shared import components
-from miscast.rules.shared.drafts import draft
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 

@@ -3,8 +3,8 @@
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.edits import variables
-from miscast.rules.shared.drafts import draft
 from miscast.source import rewrites
 from miscast.source.files import code_at
 from miscast.source.syntax import arguments, called_import

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.edits import spelling
-from miscast.rules.shared import wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
+from miscast.rules.shared import spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, SourceFile, code_at, source_file
 from miscast.source.rewrites import Edits

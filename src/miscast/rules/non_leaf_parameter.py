@@ -8,9 +8,9 @@ from miscast.model.operands import Operand
 from miscast.model.origins import How
 from miscast.model.places import Span
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.edits.leaves import convert_before_tracking
 from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
 from miscast.source import rewrites
 from miscast.source.files import code_at
 

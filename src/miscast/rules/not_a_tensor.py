@@ -8,9 +8,9 @@ from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand, Role
 from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
-from miscast.rules.edits import routes, spelling, variables
-from miscast.rules.shared import wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
+from miscast.rules.edits import variables
+from miscast.rules.shared import routes, spelling, wording
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at

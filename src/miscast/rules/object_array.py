@@ -7,9 +7,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
-from miscast.rules.edits import routes, spelling
-from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
+from miscast.rules.shared import origins, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer

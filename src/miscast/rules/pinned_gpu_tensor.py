@@ -3,9 +3,9 @@
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.edits.loaders import loader_behind
 from miscast.rules.shared import origins
-from miscast.rules.shared.drafts import draft
 from miscast.source import rewrites
 from miscast.source.syntax import keyword
 

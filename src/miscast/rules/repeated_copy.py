@@ -5,8 +5,8 @@ import ast
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.shared import wording
-from miscast.rules.shared.drafts import draft
 from miscast.source import rewrites
 from miscast.source.files import code_at
 from miscast.source.syntax import spelled

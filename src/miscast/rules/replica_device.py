@@ -8,9 +8,9 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.origins import How
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.edits import models
 from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
 from miscast.rules.shared.origins import Origin
 from miscast.source import rewrites
 from miscast.source.flow import Tracer

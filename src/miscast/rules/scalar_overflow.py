@@ -7,8 +7,8 @@ from miscast.model import dtypes
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at

@@ -6,8 +6,8 @@ from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import dialect_of
+from miscast.rules.drafts import draft
 from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
 
 RULE = "shape-mismatch"
 _STATES = ("hx", "hidden")

@@ -12,10 +12,10 @@ from miscast.model.operands import Operand
 from miscast.model.stored import Shape, path_text
 from miscast.model.verdicts import Repair, Verdict
 from miscast.rules import dtype_mismatch, misread_keys
-from miscast.rules.edits import csv_defaults, declarations, spelling, tensorflow
+from miscast.rules.drafts import draft
+from miscast.rules.edits import csv_defaults, declarations, tensorflow
 from miscast.rules.edits.declarations import Declared
-from miscast.rules.shared import components, remedies, wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.shared import components, remedies, spelling, wording
 from miscast.source import definitions, rewrites
 from miscast.source.files import code_at
 from miscast.source.flow import part_of, results_of

@@ -6,9 +6,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
-from miscast.rules.edits import spelling
-from miscast.rules.shared import origins, wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
+from miscast.rules.shared import origins, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import code_at
 

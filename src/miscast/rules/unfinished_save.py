@@ -3,7 +3,7 @@
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
 
 RULE = "unfinished-save"
 

@@ -9,10 +9,9 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.dialects import cast_of
-from miscast.rules.edits import routes, spelling
+from miscast.rules.drafts import draft
 from miscast.rules.edits.casts import Cast, together
-from miscast.rules.shared import origins, remedies, wording
-from miscast.rules.shared.drafts import draft
+from miscast.rules.shared import origins, remedies, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.syntax import callee_name, dotted_name, keyword, receiver

@@ -5,8 +5,8 @@ import ast
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
 from miscast.rules.edits.leaves import convert_before_tracking
-from miscast.rules.shared.drafts import draft
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at

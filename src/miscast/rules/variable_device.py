@@ -7,7 +7,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.device_mismatch import RULE
-from miscast.rules.shared.drafts import draft
+from miscast.rules.drafts import draft
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.syntax import arguments, callee_name, dotted_name

@@ -8,7 +8,8 @@ from functools import cached_property
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
 from miscast.model.methods import CONVERSIONS
-from miscast.rules.edits import callers, spelling
+from miscast.rules.edits import callers
+from miscast.rules.shared import spelling
 from miscast.source import definitions
 from miscast.source.definitions import Binding
 from miscast.source.files import Code

@@ -9,7 +9,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
-from miscast.rules.edits import integer_readers, routes, spelling, variables
+from miscast.rules.edits import integer_readers, variables
+from miscast.rules.shared import routes, spelling
 from miscast.rules.shared.origins import Origin
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at

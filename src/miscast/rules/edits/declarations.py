@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from miscast.model.contracts import Component, Contract
 from miscast.model.places import Span
 from miscast.model.stored import Shape
-from miscast.rules.edits import spelling
+from miscast.rules.shared import spelling
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop, Tracer

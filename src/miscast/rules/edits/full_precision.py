@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from miscast.model import dtypes
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
-from miscast.rules.edits import routes
+from miscast.rules.shared import routes
 from miscast.source import definitions, rewrites
 from miscast.source.files import Code, FunctionNode
 from miscast.source.flow import Tracer

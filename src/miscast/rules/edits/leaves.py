@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.findings import Fix, Grade
-from miscast.rules.edits import spelling
+from miscast.rules.shared import spelling
 from miscast.source import rewrites
 from miscast.source.files import Code
 from miscast.source.syntax import arguments, callee_name, keyword, receiver

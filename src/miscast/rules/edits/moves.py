@@ -9,8 +9,9 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.methods import CONVERSIONS
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
-from miscast.rules.edits import cpu_readers, routes, spelling, variables
+from miscast.rules.edits import cpu_readers, variables
 from miscast.rules.edits.variables import BARE_CUDA, move_suffix
+from miscast.rules.shared import routes, spelling
 from miscast.rules.shared.origins import Origin
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding

@@ -8,8 +8,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.origins import How
-from miscast.rules.edits import routes, variables
-from miscast.rules.shared import origins
+from miscast.rules.edits import variables
+from miscast.rules.shared import origins, routes
 from miscast.source import definitions, rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.syntax import arguments, callee_name, imported_name, is_plain_reference, keyword, root_name, spelled

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from miscast.model import dtypes
 from miscast.model.findings import Fix, Grade
 from miscast.model.origins import ARRAY, How
-from miscast.rules.edits import csv_defaults, literals, routes, spelling
+from miscast.rules.edits import csv_defaults, literals
 from miscast.rules.edits.casts import LARGEST_PLAIN_VALUE, Cast
+from miscast.rules.shared import routes, spelling
 from miscast.rules.shared.origins import Origin
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at

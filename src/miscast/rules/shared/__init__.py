@@ -1,1 +1,1 @@
-"""What several rules have in common: origins, names, and the making of a finding."""
+"""What rules and edits both need to know: origins, routes, spellings and names."""

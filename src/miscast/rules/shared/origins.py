@@ -10,9 +10,9 @@ from miscast.model.findings import Note
 from miscast.model.operands import Operand
 from miscast.model.origins import ARRAY, How, Step
 from miscast.model.places import Span
-from miscast.rules.edits.routes import computes
-from miscast.rules.edits.spelling import declaration_in
 from miscast.rules.shared import wording
+from miscast.rules.shared.routes import computes
+from miscast.rules.shared.spelling import declaration_in
 from miscast.source import definitions
 from miscast.source.files import Code, code_at, tighten
 from miscast.source.flow import Hop, Tracer

@@ -10,9 +10,8 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.model.places import Edit
-from miscast.rules.edits import routes, spelling
 from miscast.rules.edits.casts import Cast
-from miscast.rules.shared import remedies, wording
+from miscast.rules.shared import remedies, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.syntax import argument, called_import, receiver
 
