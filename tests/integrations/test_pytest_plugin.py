@@ -60,7 +60,7 @@ ISOLATED = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "miscast.in
 # Leaves the run that forked it, to be pytest and nothing else.
 LAUNCHER = """
     import sys, pytest
-    from miscast.runtime import process
+    from miscast.runtime.session import process
     process.leave()
     sys.exit(pytest.main(sys.argv[1:]))
 """

@@ -4,7 +4,7 @@ import pytest
 from support.leaks import SECRET, check_no_leak
 
 from miscast.messages.redaction import redacted
-from miscast.runtime import tracebacks
+from miscast.runtime.interpreter import tracebacks
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ START = """
     from IPython.core.interactiveshell import InteractiveShell
     run = InteractiveShell.instance().run_cell
     run("%load_ext miscast")
-    run("import asyncio, signal; from miscast.runtime import process")
+    run("import asyncio, signal; from miscast.runtime.session import process")
 """
 
 

@@ -98,7 +98,7 @@ def test_the_same_fault_on_every_rank_is_one_finding(run):
 def test_a_notice_is_given_once(bare_miscast, write, command):
     write(
         "main.py",
-        "import os\nfrom miscast.runtime import process\nchild = os.fork()\n"
+        "import os\nfrom miscast.runtime.session import process\nchild = os.fork()\n"
         "process.current.notice('untested release')\nchild and os.wait()",
     )
     assert bare_miscast(command, "main.py").stderr.count("untested release") == 1

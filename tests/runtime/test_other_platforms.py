@@ -5,7 +5,7 @@ from ctypes import c_int32, c_uint32
 
 import pytest
 
-from miscast.runtime.launcher import as_c_int
+from miscast.runtime.interpreter.exits import as_c_int
 
 
 @pytest.mark.parametrize("status", [0, 255, 0x7FFFFFFF, 0xC0000005, 0xFFFFFFFF])

@@ -103,7 +103,7 @@ def test_a_slip_in_our_code_is_ours(run):
 def test_a_failing_rule_does_not_hide_the_programs_error(run):
     outcome = run("""
         from miscast import rules
-        from miscast.runtime import process
+        from miscast.runtime.session import process
         rules.judge = lambda evidence: 1 / 0
         error = ValueError('theirs')
         process.current.judge(object(), error)

@@ -8,8 +8,8 @@ import pytest
 from support.commands import python
 
 from miscast.model.settings import Settings
-from miscast.runtime.events import Crash, Cut, Entry, Excuse, Failure
-from miscast.runtime.verdict import conclude
+from miscast.runtime.records.events import Crash, Cut, Entry, Excuse, Failure
+from miscast.runtime.session.verdict import conclude
 
 OWN, OF_A_PEER = Failure(None, frozenset(), False), Failure(None, frozenset(), True)
 STEPS, TIME, EXCUSED = Cut("--max-steps", True), Cut("--timeout", True), Excuse("refused", True)
@@ -21,7 +21,7 @@ scores = torch.cat([model(batch) for batch in loader])
 """
 REFUSING = """
 import concurrent.futures, multiprocessing, sys, threading
-from miscast.runtime import process
+from miscast.runtime.session import process
 def upload():
     error = OSError("the upload was refused")
     process.current.excuse(error, "an upload was not sent")

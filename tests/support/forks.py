@@ -6,8 +6,8 @@ import sys
 import traceback
 
 from miscast.cli import main
-from miscast.runtime import launcher
-from miscast.runtime.signals import FORWARDED_SIGNALS
+from miscast.runtime.interpreter import exits
+from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS
 from miscast.runtime.trial import keeper
 from miscast.runtime.trial.starting import Child
 
@@ -54,7 +54,7 @@ def _become(function, environment, streams, keep):
     except SystemExit as stop:
         status = stop.code or 0
     except KeyboardInterrupt:
-        launcher.die_by(signal.SIGINT)
+        exits.die_by(signal.SIGINT)
     except BaseException:
         traceback.print_exc()
     finally:

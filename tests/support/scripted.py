@@ -13,7 +13,7 @@ from miscast import rules
 from miscast.model.findings import Finding, Fix, Grade, Label
 from miscast.model.places import Edit
 from miscast.model.verdicts import Repair, Verdict
-from miscast.runtime import process
+from miscast.runtime.session import process
 from miscast.source.edits import span_between
 from miscast.source.ownership import IS_USER_FILE
 from miscast.source.positions import stack_of

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from miscast.model.findings import Report
 from miscast.report import styled, text_format
 from miscast.report.styled import Line
-from miscast.runtime.launcher import flush_streams, usable_stderr
+from miscast.runtime.interpreter.exits import flush_streams, usable_stderr
 
 
 def current_shell() -> Any:

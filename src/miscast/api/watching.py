@@ -14,10 +14,10 @@ from miscast.model.findings import Finding, Report
 from miscast.model.settings import Settings, VirtualChoice
 from miscast.report import styled, text_format
 from miscast.report.cells import by_cell
-from miscast.runtime import process
 from miscast.runtime.program import UsageError
-from miscast.runtime.stretch import Stretch, settings_with
-from miscast.runtime.verdict import cut_short
+from miscast.runtime.session import process
+from miscast.runtime.session.verdict import cut_short
+from miscast.runtime.session.watched_block import WatchedBlock, settings_with
 from miscast.source import handlers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -69,7 +69,7 @@ class watch:
         self._options: dict[str, Any] = {"virtual": virtual, "gpus": gpus, "keep_going": keep_going}
         _settings(self._options)  # a decorator with a bad option fails where it is written
         self._quiet = quiet
-        self._entered: list[tuple[ExitStack, Stretch, Findings]] = []
+        self._entered: list[tuple[ExitStack, WatchedBlock, Findings]] = []
 
     def __enter__(self) -> Findings:
         findings = Findings()
@@ -77,24 +77,24 @@ class watch:
             if shell := shells.current_shell():
                 undo.enter_context(shells.following(shell))
             undo.enter_context(handlers.only_from_here())
-            stretch = Stretch(_settings(self._options), partial(self._show_cut_short, findings._start))
-            undo.callback(stretch.end)
-            _keep_current(findings, stretch)
-            self._entered.append((undo.pop_all(), stretch, findings))
+            block = WatchedBlock(_settings(self._options), partial(self._show_cut_short, findings._start))
+            undo.callback(block.end)
+            _keep_current(findings, block)
+            self._entered.append((undo.pop_all(), block, findings))
         return findings
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        undo, stretch, findings = self._entered.pop()
+        undo, block, findings = self._entered.pop()
         with undo:
-            is_explained = isinstance(error, Exception) and process.take_uncaught(stretch.session, error)
-            report = _ended_by(error, stretch.session.report(), is_explained)
+            is_explained = isinstance(error, Exception) and process.take_uncaught(block.session, error)
+            report = _ended_by(error, block.session.report(), is_explained)
         findings._set(report)
         if error and is_explained:
             fatal = [each for each in report.findings if each.severity == "error" and not each.repaired][-1:]
             report = replace(report, findings=tuple(each for each in report.findings if each not in fatal))
-            if fatal and stretch.outer is None:  # else that run explains it, if nothing catches it first
+            if fatal and block.outer is None:  # else that run explains it, if nothing catches it first
                 error.add_note("\n" + styled.plain(text_format.render_finding(fatal[0], findings._start)).rstrip("\n"))
         if not self._quiet:
             shells.show_report(report, findings._start)
@@ -136,14 +136,14 @@ def _settings(options: dict[str, Any]) -> Settings:
         raise ValueError(str(error).replace("argument keep-going", "argument keep_going")) from None
 
 
-def _keep_current(findings: Findings, stretch: Stretch) -> None:
+def _keep_current(findings: Findings, block: WatchedBlock) -> None:
     """A new finding joins the list at once. Repeats, which may be millions, are counted in at the end."""
     known = 0
 
     def on_finding() -> None:
         nonlocal known
-        if (entries := len(stretch.session.journal.own_entries())) > known:
+        if (entries := len(block.session.journal.own_entries())) > known:
             known = entries
-            findings._set(stretch.session.report())
+            findings._set(block.session.report())
 
-    stretch.session.on_finding = on_finding
+    block.session.on_finding = on_finding

@@ -15,9 +15,10 @@ def main(arguments: list[str] | None = None, launch: "Launch | None" = None) -> 
     from miscast.cli import statuses
     from miscast.cli.options import ReadOptions, parse
     from miscast.cli.outputs import Outputs
-    from miscast.runtime import process
+    from miscast.runtime.launch import main_module
     from miscast.runtime.program import UsageError
-    from miscast.runtime.suppression import check_comments
+    from miscast.runtime.session import process
+    from miscast.runtime.session.suppression import check_comments
 
     process.leave()
     try:
@@ -30,7 +31,7 @@ def main(arguments: list[str] | None = None, launch: "Launch | None" = None) -> 
             from miscast.cli.explain import explain
 
             return explain(options, Outputs(options))
-        options.program.check()
+        main_module.check(options.program)
         check_comments(options.program)
         outputs = Outputs(options)
         if options.notice:

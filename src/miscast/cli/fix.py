@@ -15,9 +15,9 @@ from miscast.fix.search import MAX_RUNS, Result, Search
 from miscast.fix.trials import Trial, Trials
 from miscast.model.findings import Report
 from miscast.report.text_format import counted
-from miscast.runtime.launcher import die_by
+from miscast.runtime.interpreter.exits import die_by
+from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS
 from miscast.runtime.program import UsageError
-from miscast.runtime.signals import FORWARDED_SIGNALS
 from miscast.runtime.trial.starting import Launch
 from miscast.source.edits import EditError
 
@@ -30,9 +30,9 @@ class _Interrupted(BaseException):
 
 def fix(options: Options, outputs: Outputs, launch: Launch | None = None) -> int:
     if options.program.is_notebook:
-        from miscast.runtime import notebook
+        from miscast.runtime.notebook import kernel
 
-        notebook.publish(options.program.target)
+        kernel.publish(options.program.target)
     trials = Trials(options.program, options.settings, launch, options.keep_outputs)
     progress = outputs.say if options.format == "text" or options.output else lambda message: None
     search = Search(trials.run, progress, unsafe=options.unsafe)

@@ -11,7 +11,7 @@ from miscast.cli.options import Options, ReadOptions
 from miscast.model.findings import Report
 from miscast.report import formats, styled, text_format
 from miscast.report.styled import Line
-from miscast.runtime.launcher import flush_streams, usable_stderr
+from miscast.runtime.interpreter.exits import flush_streams, usable_stderr
 from miscast.runtime.program import UsageError
 
 

@@ -10,12 +10,12 @@ from miscast.cli.options import Options
 from miscast.cli.outputs import Outputs
 from miscast.model.findings import Finding, Grade, Report
 from miscast.report.text_format import counted, render, summary
-from miscast.runtime import launcher
-from miscast.runtime.events import cause_of
-from miscast.runtime.journal import GAP
-from miscast.runtime.plan import Plan
-from miscast.runtime.run import Run
-from miscast.runtime.signals import FORWARDED_SIGNALS, uninterrupted
+from miscast.runtime.interpreter import exits
+from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, uninterrupted
+from miscast.runtime.launch.run import Run
+from miscast.runtime.records.events import cause_of
+from miscast.runtime.records.journal import GAP
+from miscast.runtime.records.plan import Plan
 
 if TYPE_CHECKING:
     from miscast.runtime.trial.starting import Keeper
@@ -38,9 +38,9 @@ def _supervise(plan: Plan, options: Options, outputs: Outputs, start: Callable[[
     if not (keep_in or options.settings.limits):  # with no limit it may train for hours
         keep_in = new_output_folder(outputs.start)
     if options.program.is_notebook:
-        from miscast.runtime import notebook
+        from miscast.runtime.notebook import kernel
 
-        notebook.publish(options.program.target)
+        kernel.publish(options.program.target)
     supervisor = Supervisor(plan, keep_in)
     with supervisor.prepared():
         supervisor.run(start, options.settings.timeout, forward_signals=True)
@@ -50,7 +50,7 @@ def _supervise(plan: Plan, options: Options, outputs: Outputs, start: Callable[[
             outputs.say(ending.changes.complaint)
         status = _publish(options, outputs, ending.report, ending.status, ending.shown)
     if ending.report.outcome != "stopped" and -ending.status in FORWARDED_SIGNALS:
-        return launcher.die_by(-ending.status)
+        return exits.die_by(-ending.status)
     return 128 - status if status < 0 else status or (statuses.USAGE if ending.changes.complaint else 0)
 
 

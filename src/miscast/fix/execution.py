@@ -9,7 +9,7 @@ from miscast.fix.patch import Patch, PatchedFile
 from miscast.model.findings import Report
 from miscast.model.places import Span
 from miscast.runtime.coverage import unreached
-from miscast.runtime.events import Cut, Event, Traced
+from miscast.runtime.records.events import Cut, Event, Traced
 from miscast.source.files import SourceFile
 
 

@@ -19,10 +19,10 @@ from miscast.model.findings import Finding, Note, Report
 from miscast.model.places import Span
 from miscast.model.settings import Settings
 from miscast.report.text_format import counted
-from miscast.runtime.events import Crash, Notice
-from miscast.runtime.journal import GAP
-from miscast.runtime.plan import Plan, no_room
 from miscast.runtime.program import Program, UsageError
+from miscast.runtime.records.events import Crash, Notice
+from miscast.runtime.records.journal import GAP
+from miscast.runtime.records.plan import Plan, no_room
 from miscast.runtime.trial.starting import Launch, spawn
 from miscast.runtime.trial.supervisor import Ending, Supervisor
 from miscast.source.cells import WRITERS

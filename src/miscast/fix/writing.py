@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from miscast.fix.patch import Patch, PatchedFile
-from miscast.runtime.signals import uninterrupted
+from miscast.runtime.interpreter.signals import uninterrupted
 from miscast.source.edits import EditError
 
 

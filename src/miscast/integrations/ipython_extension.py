@@ -15,9 +15,11 @@ from miscast.frameworks.common.patches import Patches
 from miscast.model.findings import Report
 from miscast.model.settings import Settings
 from miscast.report import text_format
-from miscast.runtime import process, program, tracebacks
-from miscast.runtime.stretch import Stretch, settings_with
-from miscast.runtime.verdict import cut_short
+from miscast.runtime import program
+from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.session import process
+from miscast.runtime.session.verdict import cut_short
+from miscast.runtime.session.watched_block import WatchedBlock, settings_with
 
 _loaded: dict[Any, "Extension"] = {}
 
@@ -39,8 +41,8 @@ class Extension:
         self._concluded = 0  # the id of an error, since its frames would keep tensors alive
         with ExitStack() as undo:
             self._follower = undo.enter_context(shells.following(shell))
-            self._stretch = Stretch(_settings({}), _show_cut_short)
-            undo.callback(lambda: self._stretch.end())
+            self._block = WatchedBlock(_settings({}), _show_cut_short)
+            undo.callback(lambda: self._block.end())
             patches = Patches()
             undo.callback(patches.undo)
             patches.wrap(shell, "showtraceback", self._show_traceback)
@@ -65,17 +67,17 @@ class Extension:
             return
         options = _Parser().parse_args(words)
         settings = _settings({name.replace("_", "-"): value for name, value in vars(options).items()})
-        before = self._stretch.session.settings
+        before = self._block.session.settings
         if settings != before:
             self._show_findings()
-            self._stretch.end()
-            self._stretch = Stretch(settings, _show_cut_short)
+            self._block.end()
+            self._block = WatchedBlock(settings, _show_cut_short)
         print(self.status())
         if settings.virtual != before.virtual and "torch" in sys.modules:
             print("Run the cells that choose a device and move tensors again.")
 
     def status(self) -> str:
-        settings, report = self._stretch.session.settings, self._stretch.session.report()
+        settings, report = self._block.session.settings, self._block.session.report()
         options = f"--virtual {settings.virtual} --gpus {settings.gpus} --{'no-' * (not settings.keep_going)}keep-going"
         where = f" {text_format.where(report)}" if report.device else ""
         return f"miscast is watching{where}: %miscast {options}"
@@ -93,7 +95,7 @@ class Extension:
 
     def _conclude(self, error: BaseException) -> bool:
         is_new, self._concluded = id(error) != self._concluded, id(error)
-        return is_new and process.take_uncaught(self._stretch.session, error)
+        return is_new and process.take_uncaught(self._block.session, error)
 
     def _after_cell(self, result: Any) -> None:
         if error := getattr(result, "error_in_exec", None):
@@ -103,7 +105,7 @@ class Extension:
             self._show_findings()
 
     def _show_findings(self) -> None:
-        shells.show_report(self._stretch.take_report(), os.getcwd())
+        shells.show_report(self._block.take_report(), os.getcwd())
 
 
 def _show_cut_short(report: Report, number: int) -> None:

@@ -12,10 +12,10 @@ import pytest
 
 from miscast.model.findings import Finding
 from miscast.report import styled, text_format
-from miscast.runtime import tracebacks
-from miscast.runtime.events import Entry, Seen, Uncaught, summarise
-from miscast.runtime.imports import own_imports
-from miscast.runtime.session import Session
+from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.interpreter.imports import own_imports
+from miscast.runtime.records.events import Entry, Seen, Uncaught, summarise
+from miscast.runtime.session.host import Session
 
 TestOutcome = pytest.TestReport | pytest.CollectReport
 _ATTRIBUTE = "miscast_errors"

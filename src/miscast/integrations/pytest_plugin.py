@@ -34,7 +34,7 @@ class _OwnModules:
 # The older kind of wrapper, so that an old pytest that does not use miscast still starts.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: "pytest.Config") -> Generator[None, Any, None]:
-    is_watched = getattr(sys.modules.get("miscast.runtime.process"), "current", None) is not None
+    is_watched = getattr(sys.modules.get("miscast.runtime.session.process"), "current", None) is not None
     if not (early_config.known_args_namespace.miscast or is_watched):
         yield
         return

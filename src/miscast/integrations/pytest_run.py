@@ -9,11 +9,12 @@ import pytest
 from miscast.integrations.pytest_failures import Failures
 from miscast.integrations.pytest_summary import Summary, is_worker
 from miscast.model.settings import Settings
-from miscast.runtime import process, project
-from miscast.runtime.plan import Plan, load_plan, make_folder, remove_folder
+from miscast.runtime import project
+from miscast.runtime.interpreter.termination import last_word
 from miscast.runtime.program import Program, UsageError
-from miscast.runtime.session import Session
-from miscast.runtime.termination import last_word
+from miscast.runtime.records.plan import Plan, load_plan, make_folder, remove_folder
+from miscast.runtime.session import process
+from miscast.runtime.session.host import Session
 
 
 def start(config: pytest.Config) -> Failures:

@@ -18,15 +18,15 @@ from miscast.model.findings import Finding, Outcome, Report
 from miscast.report import formats, styled, text_format
 from miscast.report.paths import shown_place
 from miscast.report.styled import Line
-from miscast.runtime.events import Entry, Raised, Seen, Uncaught, cause_of, summarise
-from miscast.runtime.journal import read_entries
-from miscast.runtime.launcher import flush_streams
-from miscast.runtime.plan import folders_inside
+from miscast.runtime.interpreter.exits import flush_streams
+from miscast.runtime.interpreter.termination import last_word
 from miscast.runtime.program import UsageError
 from miscast.runtime.project import Choices
-from miscast.runtime.session import Session
-from miscast.runtime.termination import last_word
-from miscast.runtime.verdict import cut_short
+from miscast.runtime.records.events import Entry, Raised, Seen, Uncaught, cause_of, summarise
+from miscast.runtime.records.journal import read_entries
+from miscast.runtime.records.plan import folders_inside
+from miscast.runtime.session.host import Session
+from miscast.runtime.session.verdict import cut_short
 
 MAX_LISTED_TESTS = 5
 MAX_LISTED_NOTES = 10

@@ -2,15 +2,14 @@
 
 import sys
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from miscast.runtime.coverage.recorder import Recorder
+from miscast.runtime.coverage.recorder import Recorder
 
 _UNASSIGNED_TOOLS = (4, 3)
 
 
-def follow(recorder: "Recorder", running: list[FrameType]) -> None:
+def follow(recorder: Recorder, running: list[FrameType]) -> None:
     monitoring: Any = vars(sys)["monitoring"]
     events = monitoring.events
     tool = next((each for each in _UNASSIGNED_TOOLS if monitoring.get_tool(each) is None), None)

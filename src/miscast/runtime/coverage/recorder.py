@@ -8,30 +8,17 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-import miscast
 from miscast.frameworks.common.patches import Patches
 from miscast.model.places import Span
 from miscast.runtime.coverage.unreached import checksum
-from miscast.runtime.events import Blind, Event, Ran, Traced
-from miscast.runtime.journal import Journal
+from miscast.runtime.records.events import Blind, Event, Ran, Traced
+from miscast.runtime.records.journal import Journal
 from miscast.source.cells import COMPILED, joined
 from miscast.source.generated import GENERATED
 from miscast.source.ownership import IS_USER_FILE, absolute_path
 
-_NEVER_THE_USERS = tuple(os.path.dirname(file) + os.sep for file in (os.__file__, miscast.__file__))
+_NEVER_THE_USERS = (os.path.dirname(os.__file__) + os.sep, sys.modules["miscast"].__path__[0] + os.sep)
 _LAST_LINE = sys.maxsize
-
-current: "Recorder | None" = None
-
-
-def start(folder: str, *, has_user_packages: bool) -> None:
-    """Once for each process. A `miscast` command that a trial starts takes the recorder over."""
-    global current
-    if current is None:
-        current = Recorder(folder, has_user_packages)
-        current.start()
-    elif current.journal.folder != folder:
-        current.journal = Journal(folder)
 
 
 class _SeenLines(dict[str, set[int] | None]):
@@ -53,7 +40,8 @@ class Recorder:
         self.journal = Journal(folder)  # of its own, so that lines do not crowd out findings
         self.lines = _SeenLines(has_user_packages)
 
-    def start(self) -> None:
+    def start(self) -> list[FrameType]:
+        """Returns the user's frames that are running already."""
         running = []
         frame: FrameType | None = sys._getframe()
         while frame is not None:
@@ -66,11 +54,7 @@ class Recorder:
         patches = Patches()
         patches.wrap(inspect, "findsource", self._hand_to_converter)  # TorchScript, AutoGraph and Triton
         patches.wrap(dis, "get_instructions", self._hand_to_converter)  # `torch.compile`
-        if sys.version_info >= (3, 12):
-            from miscast.runtime.coverage.monitoring import follow
-        else:
-            from miscast.runtime.coverage.tracing import follow
-        follow(self, running)
+        return running
 
     def enter_module(self, filename: str, ran_until: int = 0) -> None:
         path, line = _place(filename, ran_until)

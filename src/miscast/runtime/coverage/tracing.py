@@ -8,18 +8,16 @@ from functools import partial
 from importlib import _bootstrap
 from inspect import CO_NEWLOCALS
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from miscast.frameworks.common.patches import Patches
-
-if TYPE_CHECKING:
-    from miscast.runtime.coverage.recorder import Recorder
+from miscast.runtime.coverage.recorder import Recorder
 
 _Trace = Callable[[FrameType, str, Any], Any]
 _get_trace, _set_trace = sys.gettrace, sys.settrace
 
 
-def follow(recorder: "Recorder", running: list[FrameType]) -> None:
+def follow(recorder: Recorder, running: list[FrameType]) -> None:
     if _get_trace() is not None or threading.active_count() > 1:  # a debugger's place, or threads out of our reach
         recorder.give_up()
         return
@@ -44,7 +42,7 @@ class _Thread(threading.local):
 
 
 class _Tracer:
-    def __init__(self, recorder: "Recorder") -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._thread = recorder, _Thread()
         # By the id of a code object, which the entry keeps alive: the lines that have yet to run, and their tracer.
         self._followed: dict[int, tuple[CodeType, set[int], _Trace]] = {}

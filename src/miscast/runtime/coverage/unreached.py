@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from zlib import crc32
 
 from miscast.model.places import Span
-from miscast.runtime.events import Blind, Event, Ran, Traced
-from miscast.runtime.journal import GAP
+from miscast.runtime.records.events import Blind, Event, Ran, Traced
+from miscast.runtime.records.journal import GAP
 
 if TYPE_CHECKING:
     from miscast.source.files import SourceFile

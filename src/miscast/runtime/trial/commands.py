@@ -11,8 +11,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime import process, tracebacks
-from miscast.runtime.plan import TRIAL_VARIABLE, VARIABLE
+from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.records.plan import TRIAL_VARIABLE, VARIABLE
+from miscast.runtime.session import process
 from miscast.runtime.shadow.command_paths import Preparation
 from miscast.runtime.shadow.shell_words import line_index, programs_of
 from miscast.runtime.shadow.tree import Shadow

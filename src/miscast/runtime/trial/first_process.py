@@ -5,10 +5,11 @@ import sys
 from functools import partial
 
 from miscast.model.findings import Unchecked
-from miscast.runtime import debugger, launcher, process
-from miscast.runtime.plan import TRIAL_VARIABLE, load_plan
+from miscast.runtime.interpreter.termination import last_word
+from miscast.runtime.launch import debugger, launcher
 from miscast.runtime.program import UsageError
-from miscast.runtime.termination import last_word
+from miscast.runtime.records.plan import TRIAL_VARIABLE, load_plan
+from miscast.runtime.session import process
 from miscast.runtime.trial import guard, holding
 from miscast.runtime.trial.terms import load_terms
 

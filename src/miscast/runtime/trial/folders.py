@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from miscast.runtime.plan import PREFIX, make_folder, remove_folder
+from miscast.runtime.records.plan import PREFIX, make_folder, remove_folder
 from miscast.runtime.shadow import outputs
 from miscast.runtime.shadow.view import lies_in
 from miscast.runtime.trial.terms import Terms, load_terms

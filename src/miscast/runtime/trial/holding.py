@@ -5,7 +5,8 @@ import posix
 import sys
 from contextlib import suppress
 
-from miscast.runtime import process, uploads
+from miscast.runtime import uploads
+from miscast.runtime.session import process
 from miscast.runtime.shadow import importing, replacing
 from miscast.runtime.shadow.calls import Calls
 from miscast.runtime.shadow.natives import Natives

@@ -15,9 +15,9 @@ import signal
 import time
 from contextlib import suppress
 
-from miscast.runtime import launcher
-from miscast.runtime.plan import TRIAL_VARIABLE
-from miscast.runtime.signals import FORWARDED_SIGNALS
+from miscast.runtime.interpreter import exits
+from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS
+from miscast.runtime.records.plan import TRIAL_VARIABLE
 from miscast.runtime.trial import descendants, first_process
 
 STOP = 0
@@ -45,7 +45,7 @@ def main(folder: str, lifeline: int) -> int:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if status == -signal.SIGKILL:
             os.kill(os.getpid(), signal.SIGKILL)
-        status = launcher.die_by(-status)
+        status = exits.die_by(-status)
     os._exit(status)
 
 

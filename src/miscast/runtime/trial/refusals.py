@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from miscast.runtime import process, tracebacks
+from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.session import process
 from miscast.runtime.shadow import calls
 from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.shadow.view import ABSENT, may_write, peek

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from miscast.runtime.launcher import flush_streams
-from miscast.runtime.plan import TRIAL_VARIABLE, VARIABLE
+from miscast.runtime.interpreter.exits import flush_streams
+from miscast.runtime.records.plan import TRIAL_VARIABLE, VARIABLE
 
 Streams = tuple[int, int, int]
 

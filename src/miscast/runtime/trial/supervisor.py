@@ -12,12 +12,14 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from miscast.model.findings import Finding, Report
-from miscast.runtime import debugger, uploads, verdict
-from miscast.runtime.events import Cut, Entry
-from miscast.runtime.journal import read_entries
-from miscast.runtime.plan import Plan, no_room, remove_folder
+from miscast.runtime import uploads
+from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, uninterrupted
+from miscast.runtime.launch import debugger
+from miscast.runtime.records.events import Cut, Entry
+from miscast.runtime.records.journal import read_entries
+from miscast.runtime.records.plan import Plan, no_room, remove_folder
+from miscast.runtime.session import verdict
 from miscast.runtime.shadow.view import lies_in
-from miscast.runtime.signals import FORWARDED_SIGNALS, uninterrupted
 from miscast.runtime.trial import caches, folders
 from miscast.runtime.trial.folders import Changes
 from miscast.runtime.trial.starting import Keeper, Process

@@ -3,17 +3,14 @@
 import io
 import linecache
 import os
-import sys
 import tokenize
 from collections.abc import Callable
 from functools import partial
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import IO, Any
 
 import wrapt
-
-from miscast.runtime.program import Program
 
 
 def install(sources: dict[str, bytes]) -> None:
@@ -69,34 +66,3 @@ def _patch_pytest_loader(patched: Callable[[str], bytes | None], rewrite: Module
             exec(compile(source, module.__spec__.origin, "exec", dont_inherit=True), vars(module))
 
     loader.exec_module = exec_patched_module
-
-
-def take_over_script(script: str) -> None:
-    """Make a starting interpreter run `script` as this process sees it: from the overlay, or from a trial's shadow.
-
-    It would read the file in C. But first it asks the path hooks whether the file is an archive, and if one says so
-    it runs the `__main__` which that hook finds.
-    """
-
-    def hook(path: str) -> Any:
-        if os.path.realpath(path) != script:
-            raise ImportError(path)
-        sys.path_hooks.remove(hook)
-        return _ScriptRunner()
-
-    sys.path_hooks.insert(0, hook)
-
-
-class _ScriptRunner:
-    """The finder and the loader of a `__main__` that calls `run_script`."""
-
-    def find_spec(self, name: str, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name == "__main__" else None  # type: ignore[arg-type]
-
-    def get_code(self, name: str) -> CodeType:
-        return compile(f"import {__name__} as overlay; overlay.run_script()", __file__, "exec")
-
-
-def run_script() -> None:
-    sys.path_importer_cache.pop(sys.path.pop(0), None)
-    Program(sys.argv[0], tuple(sys.argv[1:])).run()

@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary
 
 from miscast.frameworks.common.patches import Patches
 from miscast.model.places import Span
-from miscast.runtime.events import LostChild
-from miscast.runtime.session import Session
+from miscast.runtime.records.events import LostChild
+from miscast.runtime.session.host import Session
 from miscast.source.ownership import IS_USER_FILE, is_miscast_file
 from miscast.source.positions import span_of
 from miscast.source.sites import site_at

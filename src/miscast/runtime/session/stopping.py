@@ -2,12 +2,12 @@
 
 import _thread
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+
+from miscast.runtime.interpreter.exits import exit_at_once
 
 GRACE_SECONDS = 5
 """For `finally` blocks, exit handlers and the other processes. What is still running then waits in vain."""
@@ -29,7 +29,7 @@ def begin(folder: str | None) -> None:
     was_ignored, _stopped_pid = _stopped_pid == os.getpid(), os.getpid()
     is_main = threading.current_thread() is threading.main_thread()
     if was_ignored or not is_main or is_caught(SystemExit, live_frames()):
-        _exit_now()
+        exit_at_once(0)
 
 
 @contextmanager
@@ -42,17 +42,10 @@ def ending_after_a_stop(folder: str) -> Iterator[None]:
             time.sleep(_POLL_SECONDS)
         time.sleep(GRACE_SECONDS)
         if running:
-            _exit_now()
+            exit_at_once(0)
 
     _thread.start_new_thread(watch, ())  # unknown to `threading`, since programs join all of its threads
     try:
         yield
     finally:
         running.clear()
-
-
-def _exit_now() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with suppress(Exception):
-            stream.flush()  # type: ignore[union-attr]
-    os._exit(0)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from miscast.model.findings import Outcome, Report, Unchecked
 from miscast.model.settings import Limit, Settings
-from miscast.runtime.events import (
+from miscast.runtime.interpreter.signals import ENDING_SIGNALS
+from miscast.runtime.records.events import (
     Crash,
     Cut,
     Entry,
@@ -19,7 +20,6 @@ from miscast.runtime.events import (
     Uncaught,
     summarise,
 )
-from miscast.runtime.signals import ENDING_SIGNALS
 
 
 def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Report:

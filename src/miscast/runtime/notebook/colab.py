@@ -11,7 +11,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
-from miscast.runtime import process
+from miscast.runtime.session import process
 
 PACKAGE = "google.colab"
 

@@ -8,12 +8,14 @@ from functools import partial, wraps
 from typing import NoReturn
 
 from miscast.model.findings import Finding, Report
-from miscast.runtime import debugger, launcher, process, verdict
-from miscast.runtime.imports import own_imports
-from miscast.runtime.plan import Plan, make_folder, remove_folder
+from miscast.runtime.interpreter import exits
+from miscast.runtime.interpreter.imports import own_imports
+from miscast.runtime.interpreter.signals import uninterrupted
+from miscast.runtime.interpreter.termination import last_word
+from miscast.runtime.launch import debugger, launcher
 from miscast.runtime.program import UsageError
-from miscast.runtime.signals import uninterrupted
-from miscast.runtime.termination import last_word
+from miscast.runtime.records.plan import Plan, make_folder, remove_folder
+from miscast.runtime.session import process, verdict
 
 Publish = Callable[[Report, int, list[Finding]], int]
 """Takes the report, the program's status (negative for a signal) and what `--pdb` has shown. Returns our status."""
@@ -73,7 +75,7 @@ class Run:
         def report_and_exit(status: int) -> NoReturn:
             try:
                 if os.getpid() == self._pid and self._status is None:
-                    status = launcher.as_c_int(self._finish(status & launcher.STATUS_MASK))
+                    status = exits.as_c_int(self._finish(status & launcher.STATUS_MASK))
             finally:
                 hard_exit(status)
 

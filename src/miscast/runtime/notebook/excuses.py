@@ -2,14 +2,14 @@
 
 import os
 
-from miscast.runtime import tracebacks
+from miscast.runtime.interpreter import tracebacks
 
 COLAB_FOLDER = "/content"
 
 
 def excuse_for(error: Exception, installing_cell: int | None) -> str | None:
     """`installing_cell` is the first cell so far whose install was skipped."""
-    from miscast.runtime.notebook_colab import PACKAGE, absent_mounts
+    from miscast.runtime.notebook.colab import PACKAGE, absent_mounts
 
     for link in tracebacks.chain(error):
         if isinstance(link, ModuleNotFoundError) and link.name:

@@ -8,10 +8,11 @@ from types import ModuleType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime import child_endings, tracebacks
-from miscast.runtime.journal import Journal
-from miscast.runtime.plan import VARIABLE, Plan
-from miscast.runtime.session import Session
+from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.records.journal import Journal
+from miscast.runtime.records.plan import VARIABLE, Plan
+from miscast.runtime.session import child_endings
+from miscast.runtime.session.host import Session
 from miscast.source import ownership
 
 current: Session | None = None
@@ -28,7 +29,7 @@ def watch(plan: Plan, *, reports: bool = False) -> Session:
     if not plan.program.is_module:
         ownership.claim(os.path.join(plan.start, plan.program.target))
     if plan.overlay:
-        from miscast.runtime import overlay
+        from miscast.runtime.session import overlay
 
         overlay.install(plan.overlay)
     if hasattr(os, "register_at_fork"):

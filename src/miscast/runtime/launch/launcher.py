@@ -9,15 +9,17 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from io import FileIO, TextIOWrapper  # bound now, because the program may mock `open`
-from typing import TextIO
+from io import FileIO  # bound now, because the program may mock `open`
 
-from miscast.runtime import tracebacks
-from miscast.runtime.events import Crash, Exit
-from miscast.runtime.imports import own_imports
-from miscast.runtime.process import take_uncaught
+from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.interpreter.exits import as_c_int, exit_at_once, flush_streams
+from miscast.runtime.interpreter.imports import own_imports
+from miscast.runtime.interpreter.termination import last_word
+from miscast.runtime.launch import main_module
 from miscast.runtime.program import Program, UsageError
-from miscast.runtime.session import ADAPTERS, Session
+from miscast.runtime.records.events import Crash, Exit
+from miscast.runtime.session.host import ADAPTERS, Session
+from miscast.runtime.session.process import take_uncaught
 from miscast.source.cells import CELLS
 from miscast.source.ownership import disown_callers
 
@@ -31,7 +33,7 @@ def execute(program: Program, session: Session, debug: Callable[[BaseException],
     disown_callers()
     with ExitStack() as limits:
         if session.settings.counts_steps and session.journal.folder:
-            from miscast.runtime.stopping import ending_after_a_stop
+            from miscast.runtime.session.stopping import ending_after_a_stop
 
             limits.enter_context(ending_after_a_stop(session.journal.folder))
         if session.settings.follows_lines and _imports_a_framework_late(program):
@@ -52,7 +54,7 @@ def _execute(program: Program, session: Session, debug: Callable[[BaseException]
     pid, error = os.getpid(), None
     gc.freeze()  # else our own objects bring forward a full collection of the framework's, which costs 5% of a start
     try:
-        program.run()
+        main_module.run(program)
     except UsageError:
         raise
     except BaseException as caught:
@@ -68,17 +70,10 @@ def _execute(program: Program, session: Session, debug: Callable[[BaseException]
             debug(error)
     if not (status > 0 and session.settings.timeout and os.getpid() == pid):
         return _shut_down(status)
-    from miscast.runtime.termination import last_word
-
     # A thread that lingers until the timeout must not turn a failure into a death by signal.
     session.journal.add(Exit, lambda: Exit(status))
-    with last_word(lambda number: _exit_at_once(status)):
+    with last_word(lambda number: exit_at_once(status)):
         return _shut_down(status)
-
-
-def _exit_at_once(status: int) -> None:
-    flush_streams()
-    os._exit(as_c_int(status))
 
 
 def exit_as(status: int) -> int:
@@ -87,36 +82,6 @@ def exit_as(status: int) -> int:
         sys.excepthook = lambda *details: None
         raise KeyboardInterrupt
     return as_c_int(status)
-
-
-def flush_streams() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with suppress(Exception):
-            stream.flush()  # type: ignore[union-attr]
-
-
-def usable_stderr(stream: TextIO | None, encoding: str | None) -> TextIO:
-    """The stream if it can still be written to, or else a new one to the same place."""
-    # The program may have detached it to wrap it anew, and a signal may come in the middle of its own write.
-    with suppress(RuntimeError, ValueError):
-        if stream is not None:
-            stream.flush()
-            return stream
-    return TextIOWrapper(FileIO(2, "w", closefd=False), encoding=encoding, errors="backslashreplace")
-
-
-def as_c_int(status: int) -> int:
-    """A status has 32 bits on Windows, and Python exits only with one that fits a signed integer."""
-    return status - (1 << 32) if status >= 1 << 31 else status
-
-
-def die_by(number: int) -> int:
-    """End as the signal would have, so that a shell's loop stops too. Returns a status where it cannot."""
-    flush_streams()
-    if os.name == "posix":
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-    return 128 + number
 
 
 def _exit_status(stop: SystemExit) -> int:

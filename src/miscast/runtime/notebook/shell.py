@@ -9,7 +9,8 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from miscast.runtime import notebook_gpu, process
+from miscast.runtime.notebook import gpu
+from miscast.runtime.session import process
 from miscast.source.magics import SHELL_MAGICS
 
 
@@ -49,7 +50,7 @@ class _Shell(InteractiveShell):
 
 
 def _for_this_machine(command: str) -> str:
-    return notebook_gpu.answered(command, process.current.settings) if process.current else command
+    return gpu.answered(command, process.current.settings) if process.current else command
 
 
 def _run_script(magic: Callable[[str, str], Any], line: str, cell: str) -> Any:

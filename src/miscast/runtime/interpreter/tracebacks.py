@@ -126,7 +126,7 @@ def _is_ours(entry: TracebackType) -> bool:
 def _without_ours(trail: list[TracebackType]) -> list[TracebackType]:
     kept: list[TracebackType] = []
     intercepted = False
-    if len(trail) > 2 and trail[2].tb_frame.f_code.co_filename.endswith("overlay.py") and _is_ours(trail[2]):
+    if len(trail) > 2 and trail[2].tb_frame.f_code.co_filename.endswith("children.py") and _is_ours(trail[2]):
         trail = trail[2:]  # runpy's frames, by which a child's script was taken over
     for entry in trail:
         if _is_ours(entry):

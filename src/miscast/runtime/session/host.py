@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from miscast.model.findings import Finding, InternalError, Note, Report, Unchecked
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
-from miscast.runtime import tracebacks
-from miscast.runtime.events import (
+from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.interpreter.imports import own_imports
+from miscast.runtime.records.events import (
     Blind,
     Cut,
     Event,
@@ -31,8 +32,7 @@ from miscast.runtime.events import (
     cause_of,
     summarise,
 )
-from miscast.runtime.imports import own_imports
-from miscast.runtime.journal import Journal
+from miscast.runtime.records.journal import Journal
 from miscast.source import ownership
 from miscast.source.cells import CELLS
 from miscast.source.positions import span_of
@@ -94,9 +94,9 @@ class Session:
         """Under a limit or `fix`, note which of the user's lines run. No tensor code can run before its framework."""
         if self.settings.follows_lines and self.journal.folder and self._whole_run is self:
             with self._guarded(), own_imports():
-                from miscast.runtime.coverage import recorder
+                from miscast.runtime.coverage import following
 
-                recorder.start(self.journal.folder, has_user_packages=bool(self.settings.user_packages))
+                following.start(self.journal.folder, has_user_packages=bool(self.settings.user_packages))
 
     def stop(self) -> None:
         self.is_running = False
@@ -161,7 +161,7 @@ class Session:
         if not stop.code:
             return
         with self._guarded(), own_imports():
-            from miscast.runtime import blame
+            from miscast.runtime.session import blame
 
             handled = stop.__context__
             if error := blame.passed_on_by(stop):
@@ -197,7 +197,7 @@ class Session:
     def stop_program(self, limit: Limit) -> NoReturn:
         self._tell_run(Cut(limit, stopped=True))
         with own_imports():
-            from miscast.runtime import stopping
+            from miscast.runtime.session import stopping
 
             stopping.begin(self._whole_run.journal.folder)
         raise SystemExit(0)
@@ -281,10 +281,10 @@ class Session:
             verdict = None
             with self._guarded(), own_imports():
                 from miscast import rules
-                from miscast.runtime.suppression import unless_silenced
+                from miscast.runtime.session.suppression import unless_silenced
 
                 if CELLS:
-                    from miscast.runtime import across_cells
+                    from miscast.runtime.session import across_cells
 
                     verdict = rules.judge(across_cells.as_one_source(evidence))
                 else:
@@ -322,7 +322,7 @@ class Session:
         return int(text) if text.isdecimal() else None
 
     def _may_be_of_a_cut(self, evidence: "Evidence") -> bool:
-        from miscast.runtime import blame
+        from miscast.runtime.session import blame
 
         events = self._events_of_run() if self.settings.limits else []
         return blame.may_be_of_a_cut(evidence, [event for event in events if isinstance(event, Cut)])
@@ -332,12 +332,12 @@ class Session:
         if not texts:
             return None
         with own_imports():
-            from miscast.runtime import blame
+            from miscast.runtime.session import blame
 
         return blame.excuse_for(error, texts)
 
     def _account_for(self, error: BaseException) -> bool:
-        from miscast.runtime import blame
+        from miscast.runtime.session import blame
 
         if text := self._excuse_for(error):
             if threading.current_thread() is threading.main_thread():  # a program goes on without one of its threads

@@ -8,8 +8,8 @@ from io import BytesIO
 
 from miscast.model.evidence import Evidence
 from miscast.model.operands import Role
-from miscast.runtime import tracebacks
-from miscast.runtime.events import Cut, Failure
+from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.records.events import Cut, Failure
 
 _BEFORE_A_NEW_ERROR = "During handling of the above exception, another exception occurred:"
 _OF_ANOTHER_PROCESS = frozenset(

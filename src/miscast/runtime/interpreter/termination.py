@@ -11,8 +11,8 @@ from types import FrameType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime.launcher import die_by
-from miscast.runtime.signals import ENDING_SIGNALS, uninterrupted
+from miscast.runtime.interpreter.exits import die_by
+from miscast.runtime.interpreter.signals import ENDING_SIGNALS, uninterrupted
 
 _last_words: list[Callable[[int], object]] = []  # of a run, a pytest in that and a watch in that: outermost first
 _stand_in: "_StandIn | None" = None

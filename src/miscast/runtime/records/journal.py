@@ -12,7 +12,7 @@ from pickle import dumps, loads
 from time import time_ns
 
 from miscast.model.findings import Unchecked
-from miscast.runtime.events import Entry, Event, Seen, Uncaught
+from miscast.runtime.records.events import Entry, Event, Seen, Uncaught
 
 MAX_ENTRIES = 10_000
 INTACT = "intact"

@@ -6,10 +6,10 @@ import sys
 from contextlib import suppress
 
 from miscast.model.findings import Finding
-from miscast.runtime import launcher, tracebacks
-from miscast.runtime.imports import own_imports
-from miscast.runtime.plan import Plan
-from miscast.runtime.session import Session
+from miscast.runtime.interpreter import exits, tracebacks
+from miscast.runtime.interpreter.imports import own_imports
+from miscast.runtime.records.plan import Plan
+from miscast.runtime.session.host import Session
 
 _SHOWN = "shown"
 
@@ -23,10 +23,10 @@ def enter(plan: Plan, session: Session, error: BaseException) -> None:
         from miscast.report import styled, text_format
 
         errors = [finding for finding in session.report().findings if finding.severity == "error"]
-        launcher.flush_streams()
+        exits.flush_streams()
         with suppress(OSError):
             lines = [line for finding in errors for line in [*text_format.render_finding(finding, plan.start), []]]
-            styled.write(lines, launcher.usable_stderr(sys.__stderr__, None))
+            styled.write(lines, exits.usable_stderr(sys.__stderr__, None))
             with open(os.path.join(plan.folder, _SHOWN), "wb") as file:
                 pickle.dump(errors, file)
     with suppress(SystemExit, KeyboardInterrupt):

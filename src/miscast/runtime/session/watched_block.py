@@ -1,4 +1,4 @@
-"""Watches a stretch of a process that is already running, and leaves the process as it found it."""
+"""Watches a block of code in a process that is already running, and leaves the process as it found it."""
 
 import os
 import threading
@@ -12,15 +12,16 @@ from time import time_ns
 from miscast.frameworks.common.patches import Patches
 from miscast.model.findings import Report
 from miscast.model.settings import Settings
-from miscast.runtime import process, project
-from miscast.runtime.events import Entry, Framework
-from miscast.runtime.journal import Journal
-from miscast.runtime.plan import VARIABLE, Plan, make_folder, remove_folder
+from miscast.runtime import project
+from miscast.runtime.interpreter.termination import last_word
 from miscast.runtime.program import Program
-from miscast.runtime.session import Session
-from miscast.runtime.termination import last_word
+from miscast.runtime.records.events import Entry, Framework
+from miscast.runtime.records.journal import Journal
+from miscast.runtime.records.plan import VARIABLE, Plan, make_folder, remove_folder
+from miscast.runtime.session import process
+from miscast.runtime.session.host import Session
 
-_open: list["Stretch"] = []
+_open: list["WatchedBlock"] = []
 
 
 class _Recent(Journal):
@@ -34,7 +35,7 @@ class _Recent(Journal):
         return [entry for entry in super().other_entries() if entry.last_ns >= self._since]
 
 
-class Stretch:
+class WatchedBlock:
     """Starts when it is made. A framework takes one set of hooks, so whatever was watching before is paused."""
 
     def __init__(self, settings: Settings, on_signal: Callable[[Report, int], object]) -> None:
@@ -123,6 +124,6 @@ def _follow_forks() -> None:
 
 
 def _continue_in_fork() -> None:
-    for stretch in _open:
-        stretch._thread = threading.current_thread()
-        stretch.session.continue_in_fork()
+    for block in _open:
+        block._thread = threading.current_thread()
+        block.session.continue_in_fork()

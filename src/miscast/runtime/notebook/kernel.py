@@ -17,9 +17,10 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime import notebook_results, process
-from miscast.runtime.imports import own_imports
+from miscast.runtime.interpreter.imports import own_imports
+from miscast.runtime.notebook import results
 from miscast.runtime.program import UsageError
+from miscast.runtime.session import process
 from miscast.source import cells
 from miscast.source.notebooks import CodeCell, Notebook, NotebookError
 
@@ -53,7 +54,7 @@ def run(main: ModuleType, path: str, notebook: Notebook) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a kernel prints any text, whatever the locale
     vars(main).update(get_ipython=partial(_shell, main))
-    vars(builtins).setdefault("display", notebook_results.display)
+    vars(builtins).setdefault("display", results.display)
     kernel = _Kernel(main, path, notebook)
     Patches().when_imported("tqdm.notebook", _use_text_bars)
     for cell in notebook.cells:
@@ -84,8 +85,8 @@ class _Kernel:
         self._count = 0
         self._installing_cell: int | None = None
         self._awaits = any(re.search(r"\b(await|async)\b", cell.source) for cell in notebook.cells)
-        has_results = any(notebook_results.are_read_in(cell.python.parse()) for cell in notebook.cells)
-        self._results = notebook_results.Results(vars(main)) if has_results else None
+        has_results = any(results.are_read_in(cell.python.parse()) for cell in notebook.cells)
+        self._results = results.Results(vars(main)) if has_results else None
 
     def run(self, cell: CodeCell) -> None:
         self._count += bool(cell.source.strip())
@@ -124,9 +125,9 @@ class _Kernel:
             if self._results:
                 self._results.catch(source, python.lines)
             if uses_colab:
-                from miscast.runtime import notebook_colab
+                from miscast.runtime.notebook import colab
 
-                source = notebook_colab.redirect_imports(source)
+                source = colab.redirect_imports(source)
         code: CodeType = compile(source, place.name, "exec", self._flags, dont_inherit=True)
         return code
 
@@ -147,7 +148,7 @@ class _Kernel:
 
     def _excuse(self, error: Exception, cell: CodeCell) -> None:
         with own_imports():
-            from miscast.runtime.notebook_excuses import excuse_for
+            from miscast.runtime.notebook.excuses import excuse_for
 
             reason = excuse_for(error, self._installing_cell)
         if reason and process.current:
@@ -177,9 +178,9 @@ def _captured(cell: CodeCell, main: ModuleType) -> Iterator[None]:
 
 @cache
 def _shell(main: ModuleType) -> Any:
-    from miscast.runtime import notebook_shell
+    from miscast.runtime.notebook import shell
 
-    return notebook_shell.start(main)
+    return shell.start(main)
 
 
 def _event_loop() -> Any:

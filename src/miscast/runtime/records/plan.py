@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 from miscast.model.settings import Settings
-from miscast.runtime.journal import INTACT
 from miscast.runtime.program import Program, UsageError
+from miscast.runtime.records.journal import INTACT
 
 VARIABLE = "MISCAST_RUN"
 """Holds the folder's path. `miscast.pth` looks for the same name."""

@@ -1,0 +1,1 @@
+"""Living in the program's interpreter unnoticed: its imports, tracebacks, signals and exits."""

@@ -1,0 +1,1 @@
+"""Runs a saved notebook without a kernel."""

@@ -1,0 +1,1 @@
+"""What the processes of a run share through its private folder."""
