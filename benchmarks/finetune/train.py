@@ -1,4 +1,4 @@
-"""Fine-tunes distilgpt2 for four steps. See docs/real-history.md."""
+"""Fine-tunes distilgpt2 for four steps. See docs/figures.md."""
 
 import torch
 from data import PAIRS, Answers, collate
