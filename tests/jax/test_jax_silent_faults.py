@@ -3,6 +3,7 @@ import pytest
 from support.jax_programs import HEADER, program
 
 from miscast.frameworks.jax.narrowing import loss_in
+from miscast.rules.shared.wording import change_in
 
 RANDOM = np.random.default_rng(0)
 HARMLESS = {
@@ -33,7 +34,7 @@ def test_most_data_fits(name):
 
 @pytest.mark.parametrize("example", HARMED)
 def test_data_that_does_not_fit_gets_an_example(example):
-    assert loss_in(HARMED[example]).example == example
+    assert change_in(loss_in(HARMED[example]).example) == example
 
 
 def test_narrowing_is_seen_on_every_way_in_and_one_line_cures_it(miscast, write):

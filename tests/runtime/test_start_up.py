@@ -5,6 +5,7 @@ from support.commands import python
 
 ONLY_FOR_FAULTS = {
     "miscast.model.contracts",
+    "miscast.model.facts",
     "miscast.model.operands",
     "miscast.model.scopes",
     "miscast.model.stored",

@@ -37,6 +37,12 @@ def value_range(dtype: str) -> tuple[float, float]:
     return -largest, largest
 
 
+def wrapped(number: int, dtype: str) -> int:
+    """What an integer dtype makes of a number beyond its range."""
+    lowest, highest = map(int, value_range(dtype))
+    return (number - lowest) % (highest - lowest + 1) + lowest
+
+
 def limits() -> list[float]:
     """In order, each number beyond which some dtype overflows, or starts to round integers."""
     integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

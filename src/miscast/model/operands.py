@@ -55,6 +55,15 @@ class Values:
 
 
 @dataclass(frozen=True)
+class Damage:
+    """One value that a conversion changes by more than a float's rounding, or two that it makes one."""
+
+    kind: Literal["truncated", "wrapped", "rounded", "overflowed"]
+    before: tuple[float, ...]
+    after: float
+
+
+@dataclass(frozen=True)
 class Gap:
     """An attribute of a module whose contents the module does not know of, and so neither moves nor trains."""
 

@@ -1,6 +1,7 @@
 """autocast-unsafe: mixed precision refuses something that would lose too much in float16."""
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import AutocastUnsafe
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -9,7 +10,7 @@ from miscast.rules.shared import origins, wording
 RULE = "autocast-unsafe"
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: Evidence, facts: AutocastUnsafe) -> Verdict:
     culprit = min(evidence.operands, key=lambda each: each.dtype != "float16", default=None)
     origin = origins.dtype_origin(evidence, culprit) if culprit else None
     notes = [origins.dtype_note(wording.name_of(culprit, evidence), origin, culprit)] if culprit and origin else []

@@ -1,6 +1,7 @@
 """cuda-after-fork: a forked process touched CUDA after its parent had."""
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import CudaAfterFork
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -8,7 +9,7 @@ from miscast.rules.drafts import draft
 RULE = "cuda-after-fork"
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: Evidence, facts: CudaAfterFork) -> Verdict:
     finding = draft(
         evidence,
         RULE,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import DeviceFault
 from miscast.model.findings import Fix, Note
 from miscast.model.operands import Gap, Holder, Operand, Role
 from miscast.model.origins import How
@@ -32,7 +33,7 @@ class _Account:
     fixes: list[Fix] = field(default_factory=list)
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: DeviceFault) -> Verdict | None:
     sides = _sides(evidence)
     if sides is None:
         return None

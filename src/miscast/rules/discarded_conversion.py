@@ -3,6 +3,7 @@
 import ast
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Discarded
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -15,7 +16,7 @@ from miscast.source.syntax import callee_name
 RULE = "discarded-conversion"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: Discarded) -> Verdict | None:
     call = code_at(evidence.stack[0]) if evidence.stack else None
     if call is None or not isinstance(call.parent_node, ast.Expr) or callee_name(call.node) != evidence.operation:
         return None

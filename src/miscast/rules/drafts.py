@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from miscast.messages.redaction import redacted
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Declared
 from miscast.model.findings import Finding, Fix, Grade, Kind, Label, Note, Severity
 from miscast.model.operands import Operand
 from miscast.model.places import Span
@@ -65,7 +66,7 @@ def draft(
 
 def _names_in(evidence: Evidence) -> str:
     """What the finding itself shows of the call, and the framework's message may therefore show too."""
-    components = evidence.contract.components if evidence.contract else ()
+    components = evidence.facts.contract.components if isinstance(evidence.facts, Declared) else ()
     return " ".join(
         [
             evidence.operation,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
+from miscast.model.facts import DtypeFault
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand, Role
 from miscast.model.places import Edit
@@ -47,7 +48,7 @@ class Diagnosis:
         return self.casts[0].origin
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
     if not evidence.operands:
         return unsupported_dtype.judge_factory(evidence)
     diagnosis = _diagnose(evidence)
@@ -64,9 +65,9 @@ def judge(evidence: Evidence) -> Verdict | None:
         message = f"{operation} needs {name.removesuffix(f' of {operation}')} to be {dtype}, but it is {culprit.dtype}"
     else:
         rule, message = unsupported_dtype.RULE, unsupported_dtype.headline(evidence, culprit)
-    if demand := evidence.details.get("demand"):
-        notes.append(Note(demand))
-    if evidence.details.get("fails in") == "backward":
+    if facts.demand:
+        notes.append(Note(facts.demand))
+    if facts.fails_in_backward:
         notes.append(Note("the loss accepts the two dtypes, and the error comes later, from `backward`"))
     if culprit.discarded is not None:
         notes.append(Note("this returned a converted copy, which was thrown away", culprit.discarded))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Float64OnGpu
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
 from miscast.rules.shared import origins, wording
@@ -12,7 +13,7 @@ from miscast.source.syntax import short_text
 RULE = "float64-on-gpu"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: Float64OnGpu) -> Verdict | None:
     weight = evidence.operands[0]
     origin = origins.dtype_origin(evidence, weight)
     moved = code_at(evidence.stack[0]) if evidence.stack else None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import GeneratorDevice
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -18,7 +19,7 @@ from miscast.source.syntax import arguments, callee_name, keyword, spelled
 RULE = "generator-device"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: GeneratorDevice) -> Verdict | None:
     kinds = re.findall(r"'(cpu|cuda|mps)", evidence.message or "")
     if len(kinds) != 2:
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
+from miscast.model.facts import GpuToNumpy
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
@@ -24,7 +25,7 @@ _ELEMENTWISE = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square
 _ONLY_OF_TENSORS = ("numpy", "detach", "cpu", "cuda", "to", "float", "long", "dim", "numel", "unsqueeze", "permute")
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: GpuToNumpy) -> Verdict | None:
     if not evidence.operands:
         return None
     culprit = evidence.operands[0]

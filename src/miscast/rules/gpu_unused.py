@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterable
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import GpuUnused
 from miscast.model.findings import Note
 from miscast.model.places import Span
 from miscast.model.verdicts import Verdict
@@ -15,8 +16,8 @@ RULE = "gpu-unused"
 _HOUSEKEEPING = ("manual_seed", "manual_seed_all", "empty_cache", "synchronize", "set_rng_state", "set_rng_state_all")
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    question = next((span for span in evidence.places if not _only_guards_housekeeping(span)), None)
+def judge(evidence: Evidence, facts: GpuUnused) -> Verdict | None:
+    question = next((span for span in facts.questions if not _only_guards_housekeeping(span)), None)
     if question is None:
         return None
     finding = draft(

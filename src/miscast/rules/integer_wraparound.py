@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Wrapped
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -15,13 +16,12 @@ from miscast.source.files import Code, code_at
 RULE = "integer-wraparound"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    culprit, exact = evidence.operands[0], int(evidence.details["exact"])
+def judge(evidence: Evidence, facts: Wrapped) -> Verdict | None:
+    culprit, exact = evidence.operands[0], facts.exact
     code = code_at(evidence.stack[0]) if evidence.stack else None
     if code is None or _is_modular(code) or culprit.discarded is not None:
         return None
-    lowest, highest = map(int, dtypes.value_range(culprit.dtype))
-    wrapped = (exact - lowest) % (highest - lowest + 1) + lowest
+    wrapped = dtypes.wrapped(exact, culprit.dtype)
     name, origin = wording.name_of(culprit, evidence), origins.dtype_origin(evidence, culprit)
     finding = draft(
         evidence,

@@ -3,6 +3,7 @@
 import ast
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import InvertedBytes
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
 from miscast.rules.drafts import draft
@@ -12,7 +13,7 @@ from miscast.source.files import code_at
 RULE = "inverted-byte-mask"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: InvertedBytes) -> Verdict | None:
     mask = evidence.operands[0]
     code = code_at(evidence.stack[0]) if evidence.stack else None
     if code is None or isinstance(getattr(code.parent_node, "op", None), ast.BitAnd):

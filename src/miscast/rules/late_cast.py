@@ -1,6 +1,7 @@
 """Python floats became float32 before the program cast them to float64. The finding belongs to narrowed-values."""
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import LateCast
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -11,8 +12,8 @@ from miscast.source.files import code_at
 from miscast.source.syntax import callee_name, spelled
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    numbers, details = evidence.operands[0], evidence.details
+def judge(evidence: Evidence, facts: LateCast) -> Verdict | None:
+    numbers = evidence.operands[0]
     given = code_at(numbers.span)
     conversion = given.parent if given else None
     if given is None or conversion is None:
@@ -29,7 +30,7 @@ def judge(evidence: Evidence) -> Verdict | None:
         evidence,
         RULE,
         "dtype",
-        f"{name} is float32 before it is cast to float64, so {details['before']} both become {details['after']}",
+        f"{name} is float32 before it is cast to float64, so {wording.change_in(facts.damage)}",
         severity="warning",
         origin=conversion.span,
         got="float32",

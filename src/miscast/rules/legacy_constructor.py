@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import LegacyConstructor
 from miscast.model.findings import Fix, Grade
 from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
@@ -16,7 +17,7 @@ from miscast.source.syntax import arguments, keyword, spelled
 RULE = "legacy-constructor"
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: Evidence, facts: LegacyConstructor) -> Verdict:
     call = code_at(evidence.stack[0]) if evidence.stack else None
     called = call.at(call.node.func).text if call is not None and isinstance(call.node, ast.Call) else "torch.Tensor"
     is_device = "device type" in (evidence.message or "") or any(each.device != "cpu" for each in evidence.operands)

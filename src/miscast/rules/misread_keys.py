@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from miscast.model.contracts import Contract
 from miscast.model.evidence import Evidence
+from miscast.model.facts import MisreadKeys
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.stored import KeyPath, path_text
 from miscast.model.verdicts import Verdict
@@ -17,10 +18,8 @@ from miscast.source.files import Code, code_at
 RULE = "misread-keys"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    contract = evidence.contract
-    if contract is None:
-        return None
+def judge(evidence: Evidence, facts: MisreadKeys) -> Verdict | None:
+    contract = facts.contract
     declared, stored = [each.path for each in contract.components], contract.stored_paths
     spec = declarations.written_out(contract, evidence.stack)
     if len(declared) == len(stored):
@@ -42,7 +41,7 @@ def judge(evidence: Evidence) -> Verdict | None:
         RULE,
         "spec",
         message,
-        severity="error" if evidence.details.get("fails") else "warning",
+        severity="error" if facts.fails else "warning",
         origin=spec.span if spec else None,
         notes=[Note(why, spec.span if spec else None), *saved],
         advice="declare every saved key under its own name, and rename or drop features with `map`",

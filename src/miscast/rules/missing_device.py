@@ -1,6 +1,7 @@
 """missing-device: the program asks for a GPU that this machine does not have."""
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import MissingDevice
 from miscast.model.findings import Fix, Grade
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -12,7 +13,7 @@ from miscast.source.syntax import arguments, called_import
 RULE = "missing-device"
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: Evidence, facts: MissingDevice) -> Verdict:
     call, fixes = code_at(evidence.stack[0]) if evidence.stack else None, []
     if "deserialize" in (evidence.message or ""):
         message = "the file holds tensors that were saved on a GPU that is not here"

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Narrowed
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -17,9 +18,9 @@ RULE = "narrowed-values"
 _OPTION = "jax_enable_x64"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    data, narrow = evidence.operands[0], evidence.details["to"]
-    is_off = evidence.details["64-bit mode"] == "off"
+def judge(evidence: Evidence, facts: Narrowed) -> Verdict | None:
+    data, narrow = evidence.operands[0], facts.dtype
+    is_off = not facts.is_64_bit_mode
     name = wording.name_of(data, evidence) if data.span else "an array"
     why = "JAX makes every array 32 bits wide unless 64-bit mode is on, and gives no warning"
     smaller = "subtract an offset" if narrow == "float32" else "number the values from 0"
@@ -27,7 +28,7 @@ def judge(evidence: Evidence) -> Verdict | None:
         evidence,
         RULE,
         "dtype",
-        f"{name} is narrowed from {data.dtype} to {narrow}, so {evidence.details['example']}",
+        f"{name} is narrowed from {data.dtype} to {narrow}, so {wording.change_in(facts.damage)}",
         severity="warning",
         culprits=[data],
         origin=evidence.stack[0] if evidence.stack else None,

@@ -3,6 +3,7 @@
 import ast
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import NonLeaf
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand
 from miscast.model.origins import How
@@ -17,7 +18,7 @@ from miscast.source.files import code_at
 RULE = "non-leaf-parameter"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: NonLeaf) -> Verdict | None:
     culprit = evidence.operands[0] if evidence.operands else None
     step = culprit.history[0] if culprit is not None and culprit.history else None
     if culprit is None or step is None or step.how not in (How.MOVED, How.CAST) or not step.stack:

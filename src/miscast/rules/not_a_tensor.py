@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Holds, NotATensor
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand, Role
 from miscast.model.places import Edit
@@ -21,7 +22,7 @@ RULE = "not-a-tensor"
 _MOVES = ("to", "cuda", "cpu")
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: NotATensor) -> Verdict | None:
     culprit = evidence.operands[0]
     name, is_method = wording.name_of(culprit, evidence), culprit.parameter == "self"
     what = "a NumPy array" if culprit.container == "array" else f"a {culprit.dtype}"
@@ -30,7 +31,7 @@ def judge(evidence: Evidence) -> Verdict | None:
         if is_method
         else f"{wording.operation_of(evidence)} needs a tensor"
     )
-    made = _made_at(evidence, culprit)
+    made = _made_at(evidence, culprit, facts.key)
     finding = draft(
         evidence,
         RULE,
@@ -45,25 +46,25 @@ def judge(evidence: Evidence) -> Verdict | None:
         advice="convert it with `torch.as_tensor`"
         if culprit.container == "array"
         else "convert or move its elements one by one",
-        fixes=_array_fixes(evidence, culprit, made)
+        fixes=_array_fixes(evidence, culprit, made, facts.key)
         if culprit.container == "array"
-        else _collection_fixes(evidence, culprit),
+        else _collection_fixes(culprit, facts.holds),
     )
     return Verdict(finding, refusal="Python raised this error before any operation could be repaired")
 
 
-def _made_at(evidence: Evidence, culprit: Operand) -> Hop | None:
+def _made_at(evidence: Evidence, culprit: Operand, key: str | None) -> Hop | None:
     """The last expression on the way that is sure to give such a value."""
     start = code_at(culprit.span)
     if start is None:
         return None
     tracer, path = Tracer(evidence.stack), culprit.path
-    if "key" in evidence.details:  # one value of a dict that is being looped over
+    if key is not None:  # one value of a dict that is being looped over
         items = next(
             (hop for hop in tracer.back_from(start) if callee_name(hop.code.node) in ("items", "values")), None
         )
         if items is not None and (mapping := receiver(items.code)) is not None:
-            start, path = mapping, (evidence.details["key"],)
+            start, path = mapping, (key,)
     return next((hop for hop in tracer.back_from(start, path) if _gives(hop, culprit)), None)
 
 
@@ -90,16 +91,12 @@ def _is_users_call(hop: Hop) -> bool:
     )
 
 
-def _array_fixes(evidence: Evidence, culprit: Operand, made: Hop | None) -> Iterator[Fix]:
+def _array_fixes(evidence: Evidence, culprit: Operand, made: Hop | None, key: str | None) -> Iterator[Fix]:
     use = routes.use_of(culprit)
     if evidence.operation in ("cpu", "detach", "numpy"):
         return  # the program wants an array here, and which of the two it gets depends on the caller
     places = [use] if use is not None else []
-    if (
-        made is not None
-        and use is not None
-        and ("key" in evidence.details or use.enclosing(ast.DictComp, ast.ListComp))
-    ):
+    if made is not None and use is not None and (key is not None or use.enclosing(ast.DictComp, ast.ListComp)):
         stored = [hop.code for hop in made.route() if isinstance(hop.code.parent_node, (ast.Dict, ast.Tuple, ast.List))]
         places = [*stored[:1], *places]
     anchor = next((each for each in evidence.operands[1:] if each.role is Role.WEIGHT), None)
@@ -135,12 +132,12 @@ def _options(evidence: Evidence, place: Code, array: Operand, anchor: Operand | 
     return (f", dtype={dtype}" if dtype else "") + (f", device={devices[0]}" if devices else "")
 
 
-def _collection_fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
+def _collection_fixes(culprit: Operand, holds: Holds | None) -> Iterator[Fix]:
     use = routes.use_of(culprit)
     call = use.parent.parent if use is not None and use.parent is not None else None
     if use is None or call is None or receiver(call) != use:
         return
-    method, holds = call.text[len(use.text) :], evidence.details.get("holds")
+    method = call.text[len(use.text) :]
     if not method.startswith("."):
         return
     if holds == "tensors" and culprit.container == "dict":
@@ -155,7 +152,7 @@ def _collection_fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
         )
         if stack := spelled(use.file, "torch.stack"):
             yield Fix("stack them into one tensor", rewrites.surround(use, f"{stack}(", ")"), Grade.UNSAFE)
-    elif holds == "numbers" and (tensor := spelled(use.file, "torch.tensor")):
+    elif holds in ("integers", "numbers") and (tensor := spelled(use.file, "torch.tensor")):
         yield Fix("convert it to a tensor", rewrites.surround(use, f"{tensor}(", ")"), Grade.KEEPS)
     elif isinstance(use.node, ast.Name) and isinstance(call.parent_node, (ast.DictComp, ast.ListComp)):
         yield Fix(

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import ObjectArray
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
@@ -24,16 +25,16 @@ _CAUSES = {
 }
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: ObjectArray) -> Verdict | None:
     if not evidence.operands:
         return None
-    culprit, holds = evidence.operands[0], evidence.details.get("holds", "")
+    culprit, holds = evidence.operands[0], "numbers" if facts.holds == "integers" else facts.holds or ""
     name, start = wording.name_of(culprit, evidence), code_at(culprit.span)
     hops = Tracer(evidence.stack).back_from(start, culprit.path) if start else ()
     made = next((hop.code for hop in hops if _makes_an_array(hop.code)), None)
     call = code_at(evidence.stack[0]) if evidence.stack else None
     declared = spelling.declaration_in(call) if call is not None and evidence.is_direct else None
-    dtype = (declared.dtype if declared else None) or evidence.details.get("fits", "float32")
+    dtype = (declared.dtype if declared else None) or ("int64" if facts.holds == "integers" else "float32")
     origin = made or _table_behind(start, culprit, evidence)
     notes = [Note(f"{name} {'became an array' if made else 'comes from'} here", origin.span)] if origin else []
     finding = draft(

@@ -1,6 +1,7 @@
 """pinned-gpu-tensor: only CPU memory can be pinned."""
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import PinnedGpuTensor
 from miscast.model.findings import Fix, Grade
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -12,7 +13,7 @@ from miscast.source.syntax import keyword
 RULE = "pinned-gpu-tensor"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: PinnedGpuTensor) -> Verdict | None:
     if not evidence.operands:
         return None
     culprit = evidence.operands[0]

@@ -3,6 +3,7 @@
 import ast
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import RepeatedCopy
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -14,8 +15,8 @@ from miscast.source.syntax import spelled
 RULE = "repeated-copy"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    array, megabytes = evidence.operands[0], int(evidence.details["bytes"]) / 1e6
+def judge(evidence: Evidence, facts: RepeatedCopy) -> Verdict | None:
+    array, megabytes = evidence.operands[0], facts.size_in_bytes / 1e6
     call = code_at(evidence.stack[0]) if evidence.stack else None
     fixes = []
     share = spelled(call.file, "torch.from_numpy") if call else None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import ReplicaDevice
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.origins import How
 from miscast.model.verdicts import Verdict
@@ -19,7 +20,7 @@ from miscast.source.syntax import arguments
 RULE = "replica-device"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: ReplicaDevice) -> Verdict | None:
     named = re.search(r"on device (cuda:\d+) \(device_ids|device_ids \[(\d+)", evidence.message or "")
     wanted = None if named is None else named[1] or f"cuda:{named[2]}"
     culprit = next((each for each in reversed(evidence.operands) if each.holder and each.device != wanted), None)

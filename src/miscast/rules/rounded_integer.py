@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Merged, RoundedEarlier
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
@@ -14,19 +15,17 @@ from miscast.source.files import code_at
 RULE = "rounded-integer"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    rounded, details = evidence.operands[0], evidence.details
+def judge(evidence: Evidence, facts: Merged | RoundedEarlier) -> Verdict | None:
+    rounded = evidence.operands[0]
     dtype, origin = rounded.dtype, origins.dtype_origin(evidence, rounded)
     limit = Note(f"{dtype} holds every whole number only up to {dtypes.exact_integer_limit(dtype):,}")
-    if "largest" in details:
+    if isinstance(facts, RoundedEarlier):
         name = wording.name_of(rounded, evidence)
-        message = (
-            f"{name} holds whole numbers as large as {int(details['largest']):,} in {dtype}, which has rounded them"
-        )
+        message = f"{name} holds whole numbers as large as {facts.largest:,.0f} in {dtype}, which has rounded them"
         notes, wanted = [origins.dtype_note(name, origin, rounded), limit], "int64"
         fixes = list(cast_of(evidence, rounded, origin, wanted).at_origin())
     else:
-        message = f"{details['before']} different whole numbers become only {details['after']} in {dtype}"
+        message = f"{facts.distinct_before} different whole numbers become only {facts.distinct_after} in {dtype}"
         notes, wanted = [limit], "float32" if dtype in dtypes.HALF else "float64"
         fixes = list(_widen(evidence, wanted))
     finding = draft(

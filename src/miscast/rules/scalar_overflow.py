@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
+from miscast.model.facts import ScalarOverflow
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -19,7 +20,7 @@ from miscast.source.syntax import argument, arguments, callee_name, dotted_name,
 RULE = "scalar-overflow"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: ScalarOverflow) -> Verdict | None:
     if not evidence.operands:
         return None
     culprit = evidence.operands[0]

@@ -1,6 +1,7 @@
 """shape-mismatch: the operands' shapes do not fit. Only the author knows which axis is meant, so there is no patch."""
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import ShapeFault
 from miscast.model.findings import Note
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
@@ -27,7 +28,7 @@ _ADVICE_BY_MESSAGE = {
 }
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: ShapeFault) -> Verdict | None:
     shaped = [operand for operand in evidence.operands if operand.shape is not None]
     if all(operand.role is Role.WEIGHT for operand in shaped):
         return None
@@ -42,6 +43,7 @@ def judge(evidence: Evidence) -> Verdict | None:
     # Views keep their history, so this is where the data came from, and not always where it got this shape.
     step = next((step for step in culprit.history if step.stack and step.how not in (How.MOVED, How.CAST)), None)
     origin = origins.origin_at(evidence, culprit, step) if step else None
+    otherwise = f"check what each axis of {name} means on its way to this line"
     finding = draft(
         evidence,
         RULE,
@@ -51,7 +53,7 @@ def judge(evidence: Evidence) -> Verdict | None:
         others=[other] if other else [],
         origin=origin.span if origin else None,
         notes=[Note(f"{name} comes from here", origin.span)] if origin else [],
-        advice=_advice(culprit, other, name, evidence),
+        advice=_advice(culprit, other, evidence) or facts.demand or otherwise,
     )
     return Verdict(finding, refusal="a shape cannot be repaired without knowing what each axis means")
 
@@ -71,13 +73,11 @@ def _sides(shaped: list[Operand], evidence: Evidence) -> tuple[Operand, Operand 
     return (data[0], different) if is_computed else (different, data[0])
 
 
-def _advice(culprit: Operand, other: Operand | None, name: str, evidence: Evidence) -> str:
+def _advice(culprit: Operand, other: Operand | None, evidence: Evidence) -> str | None:
     for words, advice in _ADVICE_BY_MESSAGE.items():
         if words in (evidence.message or ""):
             return advice
-    advice_on_both = _from_shapes(culprit, other, evidence) if other else None
-    otherwise = f"check what each axis of {name} means on its way to this line"
-    return advice_on_both or evidence.details.get("demand") or otherwise
+    return _from_shapes(culprit, other, evidence) if other else None
 
 
 def _from_shapes(culprit: Operand, other: Operand, evidence: Evidence) -> str | None:

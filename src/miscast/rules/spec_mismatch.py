@@ -7,6 +7,7 @@ from dataclasses import replace
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import Evidence
+from miscast.model.facts import DtypeFault, WrongArgument, WrongDeclaration
 from miscast.model.findings import Fix, Grade, Label, Note
 from miscast.model.operands import Operand
 from miscast.model.stored import Shape, path_text
@@ -40,15 +41,15 @@ WORDS = {
 Found = list[tuple[Component, Declared | None]]
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: WrongDeclaration) -> Verdict | None:
     """The data is what it is, and the declaration is wrong."""
-    contract = evidence.contract
-    if contract is None or all(each.fits for each in contract.components):
+    contract = facts.contract
+    if all(each.fits for each in contract.components):
         return None
-    if evidence.details.get("differs in") == "structure":
+    if facts.differs_in_structure:
         return _judge_structure(evidence, contract)
     if contract.source == "csv":
-        return _judge_field(evidence, contract)
+        return _judge_field(evidence, contract, facts.field)
     found = [(each, declarations.of(each, contract, evidence.stack)) for each in contract.components]
     wrong = [(each, declared) for each, declared in found if not each.fits]
     first, whole = wrong[0][0], declarations.whole(contract)
@@ -65,18 +66,18 @@ def judge(evidence: Evidence) -> Verdict | None:
         wanted=components.sides(first)[0],
         notes=[*unplaced, *_notes(contract, first)],
         advice="declare the data as it is, and cast or reshape it afterwards if it has to be otherwise",
-        fixes=[*([] if loss else _casts(evidence, contract, wrong)), *_corrections(contract, found)],
+        fixes=[*([] if loss else _casts(contract, wrong, facts.gives_tensors)), *_corrections(contract, found)],
     )
     finding = replace(finding, labels=(*(Label(span, "", True) for span in evidence.stack[:1] if labels), *labels))
     return Verdict(finding, None if loss else Repair(), loss)
 
 
-def judge_argument(evidence: Evidence) -> Verdict | None:
+def judge_argument(evidence: Evidence, facts: WrongArgument) -> Verdict | None:
     """The receiver's declaration stands, and the value has to follow it."""
-    verdict, contract = dtype_mismatch.judge(evidence), evidence.contract
-    if verdict is None or contract is None:
+    verdict, contract = dtype_mismatch.judge(evidence, DtypeFault()), facts.contract
+    if verdict is None:
         return None
-    finding, takes = verdict.finding, evidence.details["takes"]
+    finding, takes = verdict.finding, facts.takes
     pairs = [
         f"{wording.name_of(operand, evidence)} is {each.actual}, but {takes} {each.declared}"
         for operand, each in zip(evidence.operands, contract.components, strict=True)
@@ -122,7 +123,7 @@ def _judge_structure(evidence: Evidence, contract: Contract) -> Verdict:
     )
 
 
-def _judge_field(evidence: Evidence, contract: Contract) -> Verdict:
+def _judge_field(evidence: Evidence, contract: Contract, field: str | None) -> Verdict:
     each, call = contract.components[0], code_at(contract.call)
     column, defaults = int(each.path[0]), csv_defaults.of_columns(call, evidence.stack) if call else []
     default = defaults[column] if column < len(defaults) else call and csv_defaults.given_to(call)
@@ -133,7 +134,7 @@ def _judge_field(evidence: Evidence, contract: Contract) -> Verdict:
         advice = "skip the header, name the mark of a missing value in `na_value`, or read the column as text"
     else:
         edits = tensorflow.retype_default(defaults, column, each.actual)
-        held = f"`{evidence.details['number']}`"
+        held = f"`{field}`"
         advice = f"give the column a default that is {each.actual}"
     finding = draft(
         evidence,
@@ -192,7 +193,7 @@ def _loss_in_casting(contract: Contract, wrong: Found) -> str | None:
     return None
 
 
-def _casts(evidence: Evidence, contract: Contract, wrong: Found) -> Iterator[Fix]:
+def _casts(contract: Contract, wrong: Found, gives_tensors: bool) -> Iterator[Fix]:
     """What follows a callback is built on the declared dtype, so the callback had better keep the promise."""
     call = code_at(contract.call) if contract.source == "callback" else None
     reference = call and argument(call, "func", 0)
@@ -204,7 +205,7 @@ def _casts(evidence: Evidence, contract: Contract, wrong: Found) -> Iterator[Fix
     for result in results_of(definitions.definition_of(reference, [reference.file]) or reference):
         for each, _ in wrong:
             part = part_of(result, each.path) or (result if len(contract.components) == 1 else None)
-            if part is not None and evidence.details.get("gives") == "tensors":
+            if part is not None and gives_tensors:
                 edits.append(spelling.cast(part, each.declared, framework="tensorflow"))
             else:
                 edits.append(tensorflow.cast_array(part, each.declared) if part else ())

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Truncated
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
@@ -15,8 +16,8 @@ RULE = "truncated-fraction"
 _FACTORIES = ("full_like", "new_full", "new_tensor")
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    destination, value = evidence.operands[0], evidence.details["value"]
+def judge(evidence: Evidence, facts: Truncated) -> Verdict | None:
+    destination, value = evidence.operands[0], facts.value
     name, origin = wording.name_of(destination, evidence), origins.dtype_origin(evidence, destination)
     call = code_at(evidence.stack[0]) if evidence.stack else None
     if evidence.operation in _FACTORIES and call is not None:
@@ -28,7 +29,7 @@ def judge(evidence: Evidence) -> Verdict | None:
         evidence,
         RULE,
         "dtype",
-        f"{name} is {destination.dtype}, so {value} is stored as {int(float(value))}",
+        f"{name} is {destination.dtype}, so {value:.4g} is stored as {int(value)}",
         severity="warning",
         culprits=[destination],
         others=evidence.operands[1:],

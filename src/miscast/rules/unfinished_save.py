@@ -1,6 +1,7 @@
 """unfinished-save: a dataset whose `save` never finished loads without an error, and is empty."""
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import UnfinishedSave
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -8,7 +9,7 @@ from miscast.rules.drafts import draft
 RULE = "unfinished-save"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: UnfinishedSave) -> Verdict | None:
     finding = draft(
         evidence,
         RULE,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import NoFloat64
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
@@ -40,7 +41,7 @@ def detour(evidence: Evidence, casts: list[Cast], restored: str) -> Iterator[Fix
             )
 
 
-def judge_no_float64(evidence: Evidence) -> Verdict | None:
+def judge_no_float64(evidence: Evidence, facts: NoFloat64) -> Verdict | None:
     """Apple's GPUs cannot even hold a float64 tensor."""
     position = next((at for at, each in enumerate(evidence.operands) if each.dtype == "float64"), None)
     call = code_at(evidence.stack[0]) if evidence.stack else None

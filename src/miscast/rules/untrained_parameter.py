@@ -3,6 +3,7 @@
 import ast
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Untrained
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.drafts import draft
@@ -15,13 +16,13 @@ from miscast.source.syntax import callee_name, dotted_name, receiver
 RULE = "untrained-parameter"
 
 
-def judge(evidence: Evidence) -> Verdict | None:
+def judge(evidence: Evidence, facts: Untrained) -> Verdict | None:
     call = code_at(evidence.stack[0]) if evidence.stack else None
     statement, source = call.parent_node if call else None, receiver(call) if call else None
     if call is None or source is None or not isinstance(statement, ast.Assign):
         return None
     target = call.at(statement.targets[0])
-    if "held by" in evidence.details and dotted_name(target.node) == source.text and not _is_borrowed(source):
+    if facts.is_optimized and dotted_name(target.node) == source.text and not _is_borrowed(source):
         consequence = "the optimizer goes on updating the original, which nothing reads any more"
         fixes = [
             Fix("convert the tensor itself", (*rewrites.append(target, ".data"), *rewrites.append(source, ".data")))

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model.evidence import Evidence
+from miscast.model.facts import VariableDevice
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.device_mismatch import RULE
@@ -13,8 +14,8 @@ from miscast.source.files import Code, code_at
 from miscast.source.syntax import arguments, callee_name, dotted_name
 
 
-def judge(evidence: Evidence) -> Verdict | None:
-    variable, running = evidence.operands[0], evidence.details["running on"]
+def judge(evidence: Evidence, facts: VariableDevice) -> Verdict | None:
+    variable, running = evidence.operands[0], facts.running_on
     start = next((code for step in variable.history for span in step.stack if (code := code_at(span))), None)
     made = start.statement if start else None
     target = dotted_name(made.node.targets[0]) if made and isinstance(made.node, ast.Assign) else None

@@ -52,7 +52,7 @@ def unrepairable_if_kept(evidence: Evidence, fate: Fate) -> Evidence:
     """An error that the program keeps is judged in case it comes back, but it has to be raised as usual."""
     if fate is not Fate.KEPT:
         return evidence
-    return replace(evidence, can_retry=False, details={**evidence.details, "no retry": "the program catches it first"})
+    return replace(evidence, no_retry="the program catches it first")
 
 
 def fate_of(error_type: type[BaseException], frames: Iterable[Frame]) -> Fate:

@@ -5,10 +5,10 @@ import torch
 
 from miscast.frameworks.pytorch.diagnosis import misleading, symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
-from miscast.model.evidence import Symptom
+from miscast.model.facts import DeviceFault, DtypeFault, MissingDevice, ShapeFault
 
 MESSAGES = {
-    Symptom.DTYPE: [
+    DtypeFault: [
         "mixed dtype (CPU): all inputs must share same datatype.",
         "topk does not support bool dtypes on CPU",
         "kl_div: Integral inputs not supported.",
@@ -20,17 +20,17 @@ MESSAGES = {
         "Expected a.scalar_type() == b.scalar_type() to be true, but got false.",
         "Input type (torch.cuda.FloatTensor) and weight type (CUDABFloat16Type) should be the same",
     ],
-    Symptom.DEVICE: [
+    DeviceFault: [
         "cu_seqlens_q must be on CUDA",
         "Expected input.is_cuda() to be true, but got false.",
         "Tensors must be CUDA and dense",
         "Input type (torch.FloatTensor) and weight type (torch.cuda.FloatTensor) should be the same",
     ],
-    Symptom.MISSING_DEVICE: [
+    MissingDevice: [
         "CUDA error: invalid device ordinal",
         "Attempting to deserialize object on a MPS device but torch.mps.is_available() is False.",
     ],
-    Symptom.SHAPE: [
+    ShapeFault: [
         "pad should be at most half of effective kernel size, but got pad=3",
         "expand(torch.LongTensor{[2, 3]}, size=[3]): the number of sizes provided (1) must be greater or equal",
     ],
@@ -59,7 +59,7 @@ def test_some_operands_must_be_on_the_cpu(message):
     assert symptoms.demanded_device(RuntimeError(message)) == "cpu"
 
 
-@pytest.mark.parametrize(("device", "symptom"), [("cuda", Symptom.DTYPE), ("cpu", Symptom.DEVICE)])
+@pytest.mark.parametrize(("device", "symptom"), [("cuda", DtypeFault), ("cpu", DeviceFault)])
 def test_the_operands_decide_when_a_message_names_both_kinds(virtual_cuda, device, symptom):
     error = RuntimeError("params and grads must have same dtype, device, and layout")
     slots = [Slot(torch.ones(1, device="cuda"), "params"), Slot(torch.ones(1, device=device).half(), "grads")]

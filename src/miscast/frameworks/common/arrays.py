@@ -1,21 +1,11 @@
 """Plain facts about the values in a NumPy array, and about what a conversion would do to them."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from miscast.model import dtypes
-from miscast.model.operands import Values
-
-
-@dataclass(frozen=True)
-class Damage:
-    """One value that a conversion changes by more than a float's rounding."""
-
-    kind: Literal["truncated", "wrapped", "rounded"]
-    before: str
-    after: str
+from miscast.model.operands import Damage, Values
 
 
 def is_array(value: object) -> bool:
@@ -47,12 +37,12 @@ def damage_from(array: Any, dtype: str) -> Damage | None:
     if is_to_float:
         return _merged(array, dtype) if values.magnitude > dtypes.exact_integer_limit(dtype) else None
     if values.fraction is not None:
-        return Damage("truncated", f"{values.fraction:.6g}", str(int(values.fraction)))
-    lowest, highest = map(int, dtypes.value_range(dtype))
+        return Damage("truncated", (values.fraction,), int(values.fraction))
+    lowest, highest = dtypes.value_range(dtype)
     stray = next((int(each) for each in (values.highest, values.lowest) if not lowest <= each <= highest), None)
     if stray is None or not dtypes.is_integer(before):
         return None
-    return Damage("wrapped", str(stray), str((stray - lowest) % (highest - lowest + 1) + lowest))
+    return Damage("wrapped", (stray,), dtypes.wrapped(stray, dtype))
 
 
 def _merged(array: Any, dtype: str) -> Damage | None:
@@ -64,4 +54,4 @@ def _merged(array: Any, dtype: str) -> Damage | None:
     if not merged.size:
         return None
     first = merged[0]
-    return Damage("rounded", f"{distinct[first]} and {distinct[first + 1]}", f"{converted[first]:.0f}")
+    return Damage("rounded", (int(distinct[first]), int(distinct[first + 1])), int(converted[first]))

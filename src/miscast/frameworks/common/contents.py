@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from miscast.model.facts import Holds
 
 
-def contents_of(items: Iterable[object]) -> dict[str, str]:
-    """As details for the evidence."""
+def contents_of(items: Iterable[object]) -> "Holds | None":
     kinds = set(map(type, items))
     if not kinds:
-        return {}
+        return None
     if all(issubclass(kind, Real) or _is_numpys(kind, "bool", "bool_") for kind in kinds):
-        return {"holds": "numbers", "fits": "int64" if all(issubclass(k, Integral) for k in kinds) else "float32"}
+        return "integers" if all(issubclass(kind, Integral) for kind in kinds) else "numbers"
     if any(issubclass(kind, (str, bytes)) for kind in kinds):
-        return {"holds": "text"}
+        return "text"
     are_sequences = all(issubclass(kind, (list, tuple)) or _is_numpys(kind, "ndarray") for kind in kinds)
-    return {"holds": "sequences"} if are_sequences else {}
+    return "sequences" if are_sequences else None
 
 
 def _is_numpys(kind: type, *names: str) -> bool:

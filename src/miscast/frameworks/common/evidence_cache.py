@@ -4,13 +4,18 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
 from miscast.model.evidence import Evidence
+from miscast.model.places import Span
 
 if TYPE_CHECKING:  # this module is imported at start-up, and `frames` only at the first fault
+    from miscast.frameworks.common.lineage import Link
     from miscast.source.frames import Frame
 
 MAX_REMEMBERED = 1000
 
 _known: dict[Hashable, Evidence | None] = {}  # None stands for "not ours to report"
+
+DISCARDED: dict["Link | None", Span] = {}
+"""Where a conversion of the tensors with this link was thrown away."""
 
 
 def recall(key: Hashable, investigate: Callable[[], Evidence | None]) -> Evidence | None:
@@ -33,3 +38,4 @@ def position_of(frames: list["Frame"]) -> Hashable:
 
 def forget() -> None:
     _known.clear()
+    DISCARDED.clear()

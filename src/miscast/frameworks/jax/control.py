@@ -15,7 +15,8 @@ from miscast.frameworks.jax.graph import Traced
 from miscast.frameworks.jax.internals import core
 from miscast.frameworks.jax.stacks import Failure
 from miscast.model import dtypes
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import DtypeFault, ShapeFault
 from miscast.model.operands import Operand
 from miscast.model.origins import How
 from miscast.model.verdicts import Conversion, Repair
@@ -138,45 +139,46 @@ def _of_a_loop(failure: Failure) -> Iterator[Mismatch]:
     assert scanning is not None
     traced = loop.body.traced([*loop.start, *scanning.variables.get("xs_flat", ())], is_loop=True)
     prefix = (0,) if scanning.function == "scan" and not loop.is_counted else ()
+    demand = "what the body returns is the next step's carry, so it must have the dtype and shape of the first"
     for leaf, (start, path) in enumerate(zip(loop.start, loop.paths, strict=True)):
         result = traced.result(leaf)
-        if (scene := _scene(failure, [start, result])) is None:
+        if (scene := _scene(failure, [start, result], demand)) is None:
             continue
         operands = (
             scene.with_history(_start(scene, start, path), start),
             scene.with_history(_result(scene, result, "body", loop.functions[0], (*prefix, *path)), result),
         )
-        demand = "what the body returns is the next step's carry, so it must have the dtype and shape of the first"
         # Zeros follow a body that gives integers, or that casts its result. Otherwise they may be an accumulator.
         is_cast = [step.how for step in operands[1].history[:1]] == [How.CAST]
-        evidence = _evidence(scene, failure, operands, demand, is_cast or not dtypes.is_float(operands[1].dtype))
-        if evidence.symptom is Symptom.DTYPE and not loop.can_replay(leaf, operands[1].dtype) and not loop.is_pure:
+        evidence = _evidence(scene, failure, operands, is_cast or not dtypes.is_float(operands[1].dtype))
+        if isinstance(evidence.facts, DtypeFault) and not loop.can_replay(leaf, operands[1].dtype) and not loop.is_pure:
             refusal = "the loop would have to be traced again, and its body has side effects"
-            evidence = replace(evidence, can_retry=False, details={**evidence.details, "no retry": refusal})
+            evidence = replace(evidence, no_retry=refusal)
         yield Mismatch(evidence, leaf)
 
 
 def _of_branches(failure: Failure) -> Iterator[Mismatch]:
     branches, given = branches_of(failure)
     traced = [branch.traced(given) for branch in branches]
+    demand = "every branch must return the same dtypes and shapes, whichever of them is taken"
     for leaf, (path, _) in enumerate(jax.tree.leaves_with_path(branches[0].results.unflatten())):
         results = [each.result(leaf) for each in traced]
-        if (scene := _scene(failure, results)) is not None:
+        if (scene := _scene(failure, results, demand)) is not None:
             operands = tuple(
                 scene.with_history(_result(scene, result, branch.name, branch.function, facts.keys_of(path)), result)
                 for branch, result in zip(branches, results, strict=True)
             )
-            demand = "every branch must return the same dtypes and shapes, whichever of them is taken"
-            yield Mismatch(_evidence(scene, failure, operands, demand, follows=True), leaf)
+            yield Mismatch(_evidence(scene, failure, operands, follows=True), leaf)
 
 
-def _scene(failure: Failure, values: list[Any]) -> Scene | None:
+def _scene(failure: Failure, values: list[Any], demand: str) -> Scene | None:
     if len(set(map(facts.shape_of, values))) > 1:
-        return Scene(Symptom.SHAPE, failure.frames, failure.outside)
-    return Scene(Symptom.DTYPE, failure.frames, failure.outside) if len(set(map(facts.dtype_of, values))) > 1 else None
+        return Scene(ShapeFault(demand), failure.frames, failure.outside)
+    differ = len(set(map(facts.dtype_of, values))) > 1
+    return Scene(DtypeFault(demand=demand), failure.frames, failure.outside) if differ else None
 
 
-def _evidence(scene: Scene, failure: Failure, operands: tuple[Operand, ...], demand: str, follows: bool) -> Evidence:
+def _evidence(scene: Scene, failure: Failure, operands: tuple[Operand, ...], follows: bool) -> Evidence:
     kinds = list(dict.fromkeys(each.dtype for each in operands))
     remedies = [
         Repair(tuple(Conversion(at, kind) for at, each in enumerate(operands) if each.dtype != kind)) for kind in kinds
@@ -188,9 +190,7 @@ def _evidence(scene: Scene, failure: Failure, operands: tuple[Operand, ...], dem
     ]
     name = failure.inside[1].function.removesuffix("_internal").strip("_")
     remedies = cheap if len(cheap) == 1 else remedies
-    return scene.evidence(
-        name, operands, message=str(failure.error), remedies=tuple(remedies), details={"demand": demand}
-    )
+    return scene.evidence(name, operands, message=str(failure.error), remedies=tuple(remedies))
 
 
 def _is_placeholder(operand: Operand) -> bool:

@@ -11,21 +11,22 @@ from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.gather import Scene
 from miscast.frameworks.jax.stacks import Failure, failure_of
 from miscast.model import dtypes
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import DeviceFault, DtypeFault, Facts, ShapeFault
 from miscast.model.operands import Role
 from miscast.model.verdicts import Conversion, Repair
 from miscast.source.handlers import Fate, fate_of
 
 # The first match wins.
-_PATTERNS = [
+_PATTERNS: list[tuple[type[Facts] | None, str]] = [
     (
         None,
         r"pytree structure|tree structure|PRNG key data|Shapes must be|not a valid JAX type|abstract (array|tracer)",
     ),
-    (Symptom.DEVICE, r"Received incompatible devices"),
-    (Symptom.SHAPE, r"Incompatible types for broadcasting|inconsistent sizes|scalar-output|must be (a )?scalar"),
-    (Symptom.DTYPE, r"dtype|integer|boolean type|equal types|must be float|floating"),
-    (Symptom.SHAPE, r"shapes?\b|\b[Ss]izes?\b|dimension|broadcast|\brank\b|\bndim\b|Too many indices"),
+    (DeviceFault, r"Received incompatible devices"),
+    (ShapeFault, r"Incompatible types for broadcasting|inconsistent sizes|scalar-output|must be (a )?scalar"),
+    (DtypeFault, r"dtype|integer|boolean type|equal types|must be float|floating"),
+    (ShapeFault, r"shapes?\b|\b[Ss]izes?\b|dimension|broadcast|\brank\b|\bndim\b|Too many indices"),
 ]
 _COMPILED = [(symptom, re.compile(pattern)) for symptom, pattern in _PATTERNS]
 _ERRORS = (TypeError, ValueError, IndexError, NotImplementedError)
@@ -57,7 +58,7 @@ def examine(error: BaseException) -> Evidence | None:
         frame = failure.frame_of("value_and_grad_f", "jacfun") if is_of_a_gradient(failure) else None
         call = calls.call_in(frame) if frame else calls.failed_call(failure)
         evidence = evidence_of(failure, call, slots_of(failure, call)) if call else None
-    return evidence and replace(evidence, can_retry=False)
+    return evidence and replace(evidence, no_retry=ONLY_ONCE)
 
 
 def open_failure(error: BaseException, *, even_if_kept: bool = False) -> Failure | None:
@@ -90,7 +91,7 @@ def is_of_a_tangent(failure: Failure) -> bool:
 def slots_of(failure: Failure, call: Call) -> list[Slot]:
     symptom = _symptom_of(failure.error)
     if frame := is_of_a_gradient(failure) and failure.frame_of("value_and_grad_f", "jacfun"):
-        if symptom is Symptom.SHAPE:
+        if symptom is ShapeFault:
             return [Slot(frame.variables["ans"], "output")] if facts.is_array(frame.variables.get("ans")) else []
         chosen = frame.variables["argnums"]
         positions = {at % len(call.args) for at in ((chosen,) if isinstance(chosen, int) else chosen)}
@@ -105,9 +106,9 @@ def slots_of(failure: Failure, call: Call) -> list[Slot]:
         sides = {"primals": named.get("p"), "tangents": named.get("t")}
         found = {slot.parameter: slot for slot in call.leaves if sides.get(slot.parameter) is slot.value}
         return [replace(slot, parameter=side.removesuffix("s")) for side, slot in found.items()]
-    if symptom is Symptom.DEVICE:
+    if symptom is DeviceFault:
         return [replace(slot, role=Role.DATA) for slot in call.slots if facts.device_of(slot.value)]
-    if symptom is Symptom.SHAPE:
+    if symptom is ShapeFault:
         return [replace(slot, role=Role.DATA) for slot in call.slots if facts.is_array(slot.value)]
     if "bincount" in str(failure.error):
         return [replace(slot, role=Role.INDEX) for slot in call.slots[:1]]
@@ -118,12 +119,12 @@ def evidence_of(failure: Failure, call: Call, slots: list[Slot]) -> Evidence | N
     symptom, message = _symptom_of(failure.error), str(failure.error)
     if symptom is None or not slots:
         return None
-    scene = Scene(symptom, failure.frames, failure.outside)
+    scene = Scene(symptom(), failure.frames, failure.outside)
     operands = scene.operands(call, slots)
     evidence = scene.evidence(call.name.strip("_"), operands, message=message)
     if is_of_a_gradient(failure):
-        return _of_a_gradient(evidence) if symptom is Symptom.DTYPE else replace(evidence, operation="grad")
-    if symptom is not Symptom.DTYPE:
+        return _of_a_gradient(evidence) if symptom is DtypeFault else replace(evidence, operation="grad")
+    if symptom is not DtypeFault:
         return evidence
     if is_of_a_selector(failure):
         integer = facts.canonical(int)
@@ -144,16 +145,13 @@ def _of_a_gradient(evidence: Evidence) -> Evidence | None:
     if "holomorphic=True requires" in (evidence.message or ""):
         return None
     floats = Repair(tuple(Conversion(at, facts.canonical(float)) for at in range(len(evidence.operands))))
-    details = {"demand": "a gradient can be taken only with respect to floats"}
     names = [
         str(name) for each in evidence.operands for name in (*each.path[-1:], (each.name or "").rpartition(".")[2])
     ]
     kinds = {each.dtype for each in evidence.operands}
-    if any(map(_COUNTER.search, names)) or not all(
-        kind.startswith("int") and dtypes.is_integer(kind) for kind in kinds
-    ):
-        details["not a parameter"] = "yes"
-    return replace(evidence, operation=(evidence.message or "grad").split()[0], remedies=(floats,), details=details)
+    is_state = any(map(_COUNTER.search, names)) or not all(kind.startswith("int") for kind in kinds)
+    found = DtypeFault(demand="a gradient can be taken only with respect to floats", is_not_trainable=is_state)
+    return replace(evidence, facts=found, operation=(evidence.message or "grad").split()[0], remedies=(floats,))
 
 
 def _of_a_library(failure: Failure) -> Evidence | None:
@@ -164,13 +162,13 @@ def _of_a_library(failure: Failure) -> Evidence | None:
     given = [value for value in frames[0].arguments()[0] if isinstance(value, jax.Array)]
     if len(given) != 1 or not dtypes.is_float(facts.dtype_of(given[0])):
         return None
-    scene, name = Scene(Symptom.DTYPE, failure.frames, failure.outside), frames[-1].function
+    scene, name = Scene(DtypeFault(), failure.frames, failure.outside), frames[-1].function
     operands = scene.operands(Call(name, _of_a_library, ()), [Slot(given[0], "input", Role.INDEX)])
     name = callsite.operation_name(failure.outside[len(frames) :], name)
     remedies = (Repair((Conversion(0, facts.canonical(int)),)),)
-    return scene.evidence(name, operands, str(failure.error), remedies=remedies, can_retry=False)
+    return scene.evidence(name, operands, str(failure.error), remedies=remedies, no_retry=ONLY_ONCE)
 
 
-def _symptom_of(error: BaseException) -> Symptom | None:
+def _symptom_of(error: BaseException) -> type[Facts] | None:
     message = str(error)
     return next((symptom for symptom, pattern in _COMPILED if pattern.search(message)), None)

@@ -13,7 +13,8 @@ from miscast.frameworks.jax import callsite, facts
 from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.history import History
 from miscast.model import dtypes
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import DeviceFault, DtypeFault, Facts, ShapeFault
 from miscast.model.operands import Container, Operand, Role
 from miscast.model.origins import How
 from miscast.model.scopes import Variable
@@ -30,8 +31,8 @@ _INITIALISERS = ("normal", "truncated_normal", "uniform")
 class Scene:
     """The frames around one call of JAX's. `outside` begin at its caller."""
 
-    def __init__(self, symptom: Symptom, frames: list[Frame], outside: list[Frame]) -> None:
-        self._symptom, self.outside = symptom, outside
+    def __init__(self, found: Facts, frames: list[Frame], outside: list[Frame]) -> None:
+        self._found, self.outside = found, outside
         self._history = History(frames)
         self.graph = self._history.graph
 
@@ -41,14 +42,14 @@ class Scene:
         if isinstance(value, (np.ndarray, np.generic)) and value.dtype.name == dtype:
             container = "array"
         operand = Operand(parameter, dtype, facts.shape_of(value), facts.device_of(value), role, container)
-        if self._symptom in (Symptom.DEVICE, Symptom.SHAPE):
+        if isinstance(self._found, DeviceFault | ShapeFault):
             return operand
         return replace(operand, values=self.graph.values(value), is_whole=self.graph.is_whole(value))
 
     def with_history(self, operand: Operand, value: Any) -> Operand:
-        if self._symptom is Symptom.DEVICE:
+        if isinstance(self._found, DeviceFault):
             return replace(operand, history=self._history.of_device(value, operand) if operand.device else ())
-        if self._symptom is Symptom.SHAPE:
+        if isinstance(self._found, ShapeFault):
             return replace(operand, history=self._history.of_shape(value, operand))
         as_index = operand.role is Role.INDEX and dtypes.is_float(operand.dtype)
         return replace(operand, history=self._history.of_dtype(value, operand, as_index))
@@ -62,7 +63,7 @@ class Scene:
             operand = callsite.locate(site, operand, self.graph.aliases(slot.value), operands)
             operand = operand if operand.span or site.is_direct else callsite.guess(site, operand, operands)
             operand = self.with_history(operand, slot.value) if len(operands) < MAX_OPERANDS else operand
-            if self._symptom is Symptom.DEVICE and spread:  # what is on the most devices stays there
+            if isinstance(self._found, DeviceFault) and spread:  # what is on the most devices stays there
                 is_weight = (operand.device or "").count(",") == spread
             else:
                 is_weight = self._is_weight(call, slot, operand)
@@ -74,7 +75,7 @@ class Scene:
     ) -> Evidence:
         quoted = _QUOTED.search(message or "")
         return Evidence(
-            self._symptom,
+            self._found,
             callsite.operation_name(self.outside, _PLAIN_NAMES.get(operation, operation)),
             user_stack(self.outside),
             operands,
@@ -87,10 +88,10 @@ class Scene:
 
     def _is_weight(self, call: Call, slot: Slot, operand: Operand) -> bool:
         """JAX has no parameters of its own, so go by how the array is used, made and named."""
-        if self._symptom is Symptom.DEVICE:
+        if isinstance(self._found, DeviceFault):
             code = code_at(operand.span)
             return bool(_WEIGHT_NAME.search(slot.parameter) or (code and _WEIGHT_NAME.search(code.text)))
-        if self._symptom is Symptom.DTYPE and call.name.startswith("conv") and slot.parameter == "rhs":
+        if isinstance(self._found, DtypeFault) and call.name.startswith("conv") and slot.parameter == "rhs":
             is_learned = any(map(facts.is_differentiated, self.graph.aliases(slot.value))) or any(
                 step.how is How.LAYER or step.operation in _INITIALISERS for step in operand.history
             )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from miscast.frameworks.common import arrays
+from miscast.model.operands import Damage
 
 SAMPLE_ROWS = 2048
 SAMPLE_COLUMNS = 32
@@ -18,7 +19,7 @@ TOLERATED = 0.1
 class Loss:
     before: str
     after: str
-    example: str
+    example: Damage
 
 
 def loss_in(data: Any, dtype: str | None = None) -> Loss | None:
@@ -37,25 +38,24 @@ def loss_in(data: Any, dtype: str | None = None) -> Loss | None:
     if after == "float32":
         example = _rounded(array)
     else:
-        damage = arrays.damage_from(array, after) if before != "float64" else None
-        example = f"{damage.before} becomes {damage.after}" if damage else None
+        example = arrays.damage_from(array, after) if before != "float64" else None
     return Loss(before, after, example) if example else None
 
 
-def _rounded(array: Any) -> str | None:
+def _rounded(array: Any) -> Damage | None:
     with np.errstate(all="ignore"):
         largest = max(np.fmax.reduce(array, axis=None), -float(np.fmin.reduce(array, axis=None)))
         if not largest >= LARGE:
             return None
         if float(np.finfo(np.float32).max) < largest < SENTINEL:
-            return f"{largest:.4g} becomes inf"
+            return Damage("overflowed", (float(largest),), float("inf"))
         table = np.atleast_1d(array)[:SAMPLE_ROWS]
         table = table.reshape(len(table), -1)
         series = [*table.T[:SAMPLE_COLUMNS], *([table[0, :SAMPLE_ROWS]] if table.shape[1] > SAMPLE_COLUMNS else [])]
         return next(filter(None, map(_blurred, series)), None)
 
 
-def _blurred(series: Any) -> str | None:
+def _blurred(series: Any) -> Damage | None:
     """Ids must stay apart, a rising series must keep its steps, and anything else must keep its spread."""
     series = series[(np.abs(series) >= LARGE) & (np.abs(series) < 1e38)].astype(np.float64)
     distinct = np.unique(series)
@@ -69,7 +69,5 @@ def _blurred(series: Any) -> str | None:
     is_blurred = errors.max() > TOLERATED * np.ptp(distinct)
     if not (is_merged or is_blurred or (is_ordered and np.median(np.abs(np.diff(narrowed) - gaps) / gaps) > TOLERATED)):
         return None
-    if len(merged):
-        first = merged[0]
-        return f"{distinct[first]:.13g} and {distinct[first + 1]:.13g} both become {narrowed[first]:.13g}"
-    return f"{distinct[errors.argmax()]:.13g} becomes {narrowed[errors.argmax()]:.13g}"
+    at = merged[0] if len(merged) else errors.argmax()
+    return Damage("rounded", tuple(distinct[at : at + (2 if len(merged) else 1)].tolist()), float(narrowed[at]))

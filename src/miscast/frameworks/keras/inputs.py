@@ -19,7 +19,8 @@ from miscast.frameworks.common.contents import contents_of
 from miscast.frameworks.common.patches import Patches
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import Coerced, Declared, ObjectArray, WrongDeclaration
 from miscast.model.operands import Operand
 from miscast.source.frame_locals import locals_of
 from miscast.source.frames import live_frames, traceback_frames, user_stack
@@ -104,8 +105,8 @@ class Inputs:
         rows = max(1, MAX_VALUES_CHECKED * len(array) // max(array.size, 1)) if array.ndim else None
         damage = arrays.damage_from(array[:rows] if rows else array, declared.dtype)
         if damage is not None and not (damage.kind == "rounded" and _is_a_quantity(declared)):
-            evidence = self._evidence(Symptom.COERCED, declared, Component((), declared.dtype, array.dtype.name))
-            active.host.judge(replace(evidence, details=vars(damage)))
+            contract = self._contract(declared, Component((), declared.dtype, array.dtype.name))
+            active.host.judge(_evidence(Coerced(contract, damage)))
 
     def _check_shape(self, declared: Any, array: Any) -> None:
         component = Component((), declared.dtype, declared.dtype, tuple(declared.shape), (None, *array.shape[1:]))
@@ -113,33 +114,34 @@ class Inputs:
         adjusted = [(None, *array.shape[1:], 1), *([(None, *array.shape[1:-1])] if array.shape[-1:] == (1,) else [])]
         fits = component.shape_fits or any(replace(component, actual_shape=each).shape_fits for each in adjusted)
         if not fits and self._suspect is None:
-            evidence = self._evidence(Symptom.DECLARATION, declared, component)
+            evidence = _evidence(WrongDeclaration(self._contract(declared, component)))
             self._suspect = ("is incompatible with the layer", "Invalid input shape"), evidence
 
-    def _evidence(self, symptom: Symptom, declared: Any, component: Component) -> Evidence:
+    def _contract(self, declared: Any, component: Component) -> Contract:
         made = next(iter(stack_of(self._sites.get(declared._keras_history.operation))), None)
-        contract, stack = Contract("model input", made, (component,)), user_stack(live_frames())
-        return Evidence(symptom, "fit", stack, framework="tensorflow", can_retry=False, contract=contract)
+        return Contract("model input", made, (component,))
 
     def _without_objects(self, value: Any, name: str) -> Any:
         """Arrays of objects, and labels that are text, fail far from the call. Returns the value, or its repair."""
         array = _as_array(value)
         if array is None or array.dtype.kind not in "OUS":
             return value
-        frames, details = live_frames(), contents_of(array.flat)
+        frames, holds = live_frames(), contents_of(array.flat)
         if array.dtype.kind == "U" and _spells_quantities(array):
-            details = {"holds": "numerals"}
+            holds = "numerals"
         operand = Operand(name, "object" if array.dtype.kind == "O" else "str", array.shape, container="array")
         operand = callsite_of(frames, "fit", (), {}, _ARRAYS_ONLY).locate(operand, value)
-        evidence = Evidence(
-            Symptom.OBJECT_ARRAY, "fit", user_stack(frames), (operand,), framework="tensorflow", details=details
-        )
-        if details.get("holds") == "numbers" and value is array and active.host.settings.keep_going:
+        evidence = Evidence(ObjectArray(holds), "fit", user_stack(frames), (operand,), framework="tensorflow")
+        if holds in ("integers", "numbers") and value is array and active.host.settings.keep_going:
             repair = active.host.judge(evidence, ValueError(_OBJECT_ERRORS[0]))
             return array.astype(repair.conversions[0].dtype) if repair else value
         if name == "y" or self._suspect is None:  # features that are text may be meant for a layer that takes text
             self._suspect = _OBJECT_ERRORS, evidence
         return value
+
+
+def _evidence(found: Declared) -> Evidence:
+    return Evidence(found, "fit", user_stack(live_frames()), framework="tensorflow", no_retry=ONLY_ONCE)
 
 
 def _running_model() -> Any:

@@ -1,7 +1,6 @@
 """The results of `numpy_function` and `py_function`, against their `Tout`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -13,7 +12,8 @@ from miscast.frameworks.common import active, arrays, guard
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import facts, schemas
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import Coerced, Declared, WrongDeclaration
 from miscast.model.places import Span
 from miscast.source.files import code_at
 from miscast.source.frames import live_frames, user_stack
@@ -79,7 +79,8 @@ class _Callback:
             for at, (declared, dtype, value) in enumerate(zip(self._declared, actual, values, strict=True))
         )
         key = tuple((each.actual, each.values and each.values.band) for each in components)
-        evidence = self._known.setdefault(key, self._evidence(Symptom.DECLARATION, components))
+        found = WrongDeclaration(Contract("callback", self._stack[0], components), gives_tensors=self._converts)
+        evidence = self._known.setdefault(key, self._evidence(found))
         error = "Tensor conversion requested dtype" if self._converts else "value returned by pyfunc"
         if active.host.judge(evidence, TypeError(error)) is None:
             return result
@@ -100,14 +101,12 @@ class _Callback:
         array = np.asarray(value)
         if self._converts and at not in self._known and (damage := arrays.damage_from(array, declared)):
             component = Component(self._path(at), declared, array.dtype.name)
-            self._known[at] = replace(self._evidence(Symptom.COERCED, (component,)), details=vars(damage))
+            self._known[at] = self._evidence(Coerced(Contract("callback", self._stack[0], (component,)), damage))
             active.host.judge(self._known[at])
         return declared if self._converts or array.dtype.kind == "O" else schemas.dtype_of(array) or declared
 
     def _path(self, at: int) -> tuple[int, ...]:
         return (at,) if self._is_several else ()
 
-    def _evidence(self, symptom: Symptom, components: tuple[Component, ...]) -> Evidence:
-        contract = Contract("callback", self._stack[0], components)
-        details = {"gives": "tensors" if self._converts else "arrays"}
-        return Evidence(symptom, "callback", self._stack, framework="tensorflow", contract=contract, details=details)
+    def _evidence(self, found: Declared) -> Evidence:
+        return Evidence(found, "callback", self._stack, framework="tensorflow")

@@ -16,7 +16,8 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, schemas, tags
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import DtypeFault
 from miscast.source import branches
 from miscast.source.files import Code, code_at
 from miscast.source.frames import Frame, user_stack
@@ -59,10 +60,11 @@ def _agree(error: Exception, first: Slot, second: Slot, places: Places, fault: s
     def build(frames: list[Frame]) -> Evidence:
         code = code_at(next(iter(user_stack(frames)), None))
         remedies = schemas.remedies_towards(slots, list(map(str, kinds)))
-        evidence = gather(Symptom.DTYPE, "control flow", slots, frames, remedies, places=places(code) if code else ())
+        written = places(code) if code else ()
+        evidence = gather(DtypeFault(demand=fault), "control flow", slots, frames, remedies, places=written)
         if fault == _LOOP and code and code.function and has_side_effects(code.function):
-            return replace(evidence, can_retry=False, details={"demand": fault, "no retry": _SIDE_EFFECTS})
-        return replace(evidence, details={"demand": fault})
+            return replace(evidence, no_retry=_SIDE_EFFECTS)
+        return evidence
 
     repair = failures.submit(error, build)
     return repair.conversions[0].dtype if repair else None

@@ -16,7 +16,8 @@ from tensorflow.python.ops import gen_parsing_ops
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import WrongDeclaration
 from miscast.model.places import Span
 from miscast.source.frames import user_stack
 from miscast.source.positions import stack_of
@@ -72,16 +73,10 @@ def _evidence(text: str, stack: tuple[Span, ...]) -> Evidence | None:
         return None
     field = _TRAILER.sub("", found[4]).strip()
     component = Component((int(found[1]),), tf.as_dtype(found[3]).name, _dtype_for(field))
-    return Evidence(
-        Symptom.DECLARATION,
-        "parse",
-        stack,
-        message=text,
-        framework="tensorflow",
-        can_retry=False,
-        contract=Contract("csv", stack[0], (component,)),
-        details={} if component.actual == "string" else {"number": field},
+    wrong = WrongDeclaration(
+        Contract("csv", stack[0], (component,)), field=None if component.actual == "string" else field
     )
+    return Evidence(wrong, "parse", stack, message=text, framework="tensorflow", no_retry=ONLY_ONCE)
 
 
 def _dtype_for(field: str) -> str:

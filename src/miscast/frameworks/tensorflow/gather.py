@@ -15,7 +15,8 @@ from miscast.frameworks.common.scopes import namespaces_of, scopes_of
 from miscast.frameworks.tensorflow import facts, lists, schemas, tags
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model import dtypes
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import Facts
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import ARRAY, How, Step
 from miscast.model.places import Span
@@ -48,7 +49,7 @@ _VOCABULARY = Vocabulary(_is_tensor, _is_layer, _are_related, layer_path=lambda 
 
 
 def gather(
-    symptom: Symptom,
+    found: Facts,
     operation: str,
     slots: Sequence[Slot],
     frames: list[Frame],
@@ -89,7 +90,7 @@ def gather(
         if tags.variable_in(slot.value) is not None:
             variables.append(operands[-1])
     return Evidence(
-        symptom,
+        found,
         operation,
         stack,
         tuple(operands),

@@ -14,7 +14,8 @@ from miscast.frameworks.common import active, arrays, guard
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import callbacks, datasets, facts, keras_feeds, schemas
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import Coerced, Declared, WrongDeclaration
 from miscast.model.places import Span
 from miscast.model.stored import KeyPath
 from miscast.source.frames import Frame
@@ -65,11 +66,11 @@ class _Signature:
             values = nest.flatten_up_to(self._structure, element)
         except (TypeError, ValueError):
             whole = Component((), _structure_of(self._structure), _structure_of(element))
-            self._judge(Symptom.DECLARATION, [whole], source, {"differs in": "structure"})
+            self._judge(WrongDeclaration(self._contract(whole), differs_in_structure=True), source)
             return
         components = [self._compared(*each, value, source) for each, value in zip(self._specs, values, strict=False)]
         if not all(each.fits for each in components):
-            self._judge(Symptom.DECLARATION, components, source, {})
+            self._judge(WrongDeclaration(self._contract(*components)), source)
 
     def _compared(self, path: KeyPath, spec: Any, value: Any, source: Any) -> Component:
         """What is converted counts as the declared dtype, and is checked for damage."""
@@ -87,7 +88,7 @@ class _Signature:
             return Component(path, declared, schemas.dtype_of(value) or actual, facts.shape_of(spec), array.shape)
         if actual != declared and path not in self._damaged and (damage := arrays.damage_from(array, declared)):
             self._damaged.add(path)
-            self._judge(Symptom.COERCED, [Component(path, declared, actual)], source, vars(damage))
+            self._judge(Coerced(self._contract(Component(path, declared, actual)), damage), source)
         return Component(path, declared, declared, facts.shape_of(spec), array.shape)
 
     def _is_refused(self, value: Any, array: Any, dtype: Any) -> bool:
@@ -105,21 +106,17 @@ class _Signature:
                 return True
         return False
 
-    def _judge(self, symptom: Symptom, components: list[Component], source: Any, details: Mapping[str, str]) -> None:
+    def _contract(self, *components: Component) -> Contract:
+        return Contract("generator", self._stack[0], components)
+
+    def _judge(self, found: Declared, source: Any) -> None:
         frame = source.gi_frame if isinstance(source, GeneratorType) else None
         at_yield = [Frame(frame, frame.f_lasti).span] if frame and IS_USER_FILE[frame.f_code.co_filename] else []
-        evidence = Evidence(
-            symptom,
-            "from_generator",
-            (*at_yield, *self._stack),
-            framework="tensorflow",
-            can_retry=False,
-            contract=Contract("generator", self._stack[0], tuple(components)),
-            details=details,
-        )
+        stack, components = (*at_yield, *self._stack), found.contract.components
+        evidence = Evidence(found, "from_generator", stack, framework="tensorflow", no_retry=ONLY_ONCE)
         is_for_text = all(each.fits or (each.declared == "string" and each.shape_fits) for each in components)
         error = TypeError(_NOT_TEXT if is_for_text and not self._is_strict else _ERROR)
-        active.host.judge(evidence, error if symptom is Symptom.DECLARATION else None)
+        active.host.judge(evidence, error if isinstance(found, WrongDeclaration) else None)
 
 
 def _structure_of(value: Any) -> str:

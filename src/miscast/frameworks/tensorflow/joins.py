@@ -14,7 +14,8 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, facts, failures
 from miscast.frameworks.tensorflow.gather import callsite_in
 from miscast.model import dtypes
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import DtypeFault
 from miscast.model.operands import Operand
 from miscast.model.stored import path_text
 from miscast.model.verdicts import Conversion, Repair
@@ -86,20 +87,10 @@ def _evidence(parts: Sequence[Any], at: int, frames: list[Frame]) -> Evidence:
     )
     call = code_at(stack[0]) if stack else None
     operation = (callee_name(call.node) if call else None) or "concatenate"
-    details = {"demand": "datasets that are joined must have the same dtype in each component"}
-    is_plain = _differ_in_width_only(kinds)
-    if not is_plain:
-        details["no retry"] = details["doubt"] = "the datasets may not be on the same scale"
-    return Evidence(
-        Symptom.DTYPE,
-        operation,
-        stack,
-        tuple(operands),
-        remedies,
-        framework="tensorflow",
-        can_retry=is_plain,
-        details=details,
-    )
+    demand = "datasets that are joined must have the same dtype in each component"
+    found = DtypeFault(demand=demand, may_differ_in_scale=not _differ_in_width_only(kinds))
+    doubt = "the datasets may not be on the same scale" if found.may_differ_in_scale else None
+    return Evidence(found, operation, stack, tuple(operands), remedies, framework="tensorflow", no_retry=doubt)
 
 
 def _differ_in_width_only(kinds: Sequence[str]) -> bool:

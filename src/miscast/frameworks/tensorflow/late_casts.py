@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from miscast.frameworks.common import guard
 from miscast.frameworks.tensorflow import failures, schemas, tags
-from miscast.model.evidence import Evidence, Symptom
-from miscast.model.operands import Operand
+from miscast.model.evidence import Evidence
+from miscast.model.facts import LateCast
+from miscast.model.operands import Damage, Operand
 from miscast.source.files import code_at
 from miscast.source.frames import Frame, user_stack
 from miscast.source.syntax import argument, arguments, called_import
@@ -51,14 +52,14 @@ def _evidence(tensor: Any, frames: list[Frame]) -> Evidence | None:
     if example is None:
         return None
     data = Operand("value", "float64", span=given[0].span, is_span_exact=True)
-    return Evidence(Symptom.LATE_CAST, "cast", user_stack(frames), (data,), framework="tensorflow", details=example)
+    return Evidence(LateCast(example), "cast", user_stack(frames), (data,), framework="tensorflow")
 
 
-def _merged(exact: Any) -> dict[str, str] | None:
+def _merged(exact: Any) -> Damage | None:
     distinct = np.unique(exact[np.isfinite(exact)])
     rounded = distinct.astype(np.float32)
     are_apart = np.diff(distinct) > MIN_RELATIVE_GAP * np.abs(distinct[1:])
     lost = np.flatnonzero(are_apart & (rounded[1:] == rounded[:-1]) & (rounded[1:] != 0))
     if lost.size < max(1, MIN_SHARE_LOST * distinct.size):
         return None
-    return {"before": f"{distinct[lost[0]]} and {distinct[lost[0] + 1]}", "after": str(float(rounded[lost[0]]))}
+    return Damage("rounded", (float(distinct[lost[0]]), float(distinct[lost[0] + 1])), float(rounded[lost[0]]))

@@ -19,7 +19,8 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, facts, failures, late_casts, records, schemas, tags
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import DtypeFault, ObjectArray, ShapeFault
 from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.source.frames import Frame
@@ -74,7 +75,7 @@ def _watched_slowly(run: Function) -> Function:
         try:
             result = run(operation, num_outputs, inputs, *args, **kwargs)
         except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as error:
-            _mend(error, operation.decode(), dict(zip(names, inputs, strict=True)), can_retry=False)
+            _mend(error, operation.decode(), dict(zip(names, inputs, strict=True)), no_retry=ONLY_ONCE)
             raise
         try:
             tags.record(operation.decode(), inputs, result)
@@ -107,16 +108,16 @@ def _foresee_cast_of_text(text: Any, dtype: str) -> None:
     slots = [Slot("input", text)]
 
     def build(frames: list[Frame]) -> Evidence:
-        evidence = gather(Symptom.DTYPE, "cast", slots, frames, schemas.remedies_towards(slots, [dtype]))
+        evidence = gather(DtypeFault(), "cast", slots, frames, schemas.remedies_towards(slots, [dtype]))
         operand = evidence.operands[0]
         is_label = operand.span is None and any("y_true" in frame.variables for frame in frames)
         named = replace(operand, description="the label") if is_label else operand
-        return replace(evidence, operands=(named,), can_retry=False)
+        return replace(evidence, operands=(named,), no_retry=ONLY_ONCE)
 
     failures.submit(tf.errors.UnimplementedError(None, None, "Cast string to"), build)
 
 
-def _mend(error: Exception, operation: str, inputs: dict[str, Any], can_retry: bool = True) -> bool:
+def _mend(error: Exception, operation: str, inputs: dict[str, Any], no_retry: str | None = None) -> bool:
     """Report the failure. Returns whether `inputs` were repaired, so that the operation may be tried again."""
     if guard.state.busy:
         return False
@@ -136,7 +137,7 @@ def _mend(error: Exception, operation: str, inputs: dict[str, Any], can_retry: b
     slots, remedies = found
 
     def build(frames: list[Frame]) -> Evidence:
-        return replace(gather(Symptom.DTYPE, operation, slots, frames, remedies), can_retry=can_retry)
+        return replace(gather(DtypeFault(), operation, slots, frames, remedies), no_retry=no_retry)
 
     repair = failures.submit(error, build, slots)
     for slot, value in failures.conversions(repair, slots) if repair else ():
@@ -150,7 +151,7 @@ def _about_shapes(error: Exception, operation: str, inputs: dict[str, Any], fram
         return misread
     slots = [replace(slot, role=Role.DATA) for slot in schemas.slots_of(operation, inputs)]
     shaped = [slot for slot in slots if facts.shape_of(slot.value) and slot.parameter not in ("shape", "perm")]
-    return gather(Symptom.SHAPE, operation, shaped, frames) if shaped else None
+    return gather(ShapeFault(), operation, shaped, frames) if shaped else None
 
 
 def _constant(make: Function, value: Any, *args: Any, **kwargs: Any) -> Any:
@@ -175,6 +176,6 @@ def _constant(make: Function, value: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _about_objects(value: Any, array: Any, frames: list[Frame]) -> Evidence:
-    evidence = gather(Symptom.OBJECT_ARRAY, "convert_to_tensor", [Slot("value", value)], frames)
+    evidence = gather(ObjectArray(contents_of(array.flat)), "convert_to_tensor", [Slot("value", value)], frames)
     operand = replace(evidence.operands[0], dtype="object", shape=array.shape, container="array")
-    return replace(evidence, operands=(operand,), details=contents_of(array.flat))
+    return replace(evidence, operands=(operand,))

@@ -18,7 +18,8 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import DtypeFault, Truncated
 from miscast.source.frames import Frame
 
 Function = Callable[..., Any]
@@ -90,7 +91,7 @@ def _mended(error: Exception, name: str, slots: list[Slot], keeps_first: bool = 
     counted, remedies = found
 
     def build(frames: list[Frame]) -> Evidence:
-        return gather(Symptom.DTYPE, name or "the operation", counted, frames, remedies, args=values)
+        return gather(DtypeFault(), name or "the operation", counted, frames, remedies, args=values)
 
     if keeps_first:
         return _assigned(error, counted, build)
@@ -108,7 +109,7 @@ def _assigned(error: Exception, slots: list[Slot], build: Callable[[list[Frame]]
         held, given = evidence.operands
         can_hold = slots[0].value.dtype.is_floating or not given.dtype.startswith(("float", "bfloat"))
         remedies = schemas.remedies_towards(slots, [held.dtype if can_hold else given.dtype])
-        return replace(evidence, remedies=remedies, can_retry=can_hold)
+        return replace(evidence, remedies=remedies, no_retry=None if can_hold else ONLY_ONCE)
 
     repair = failures.submit(error, build_for_variable, slots)
     return [slots[0].value, failures.conversions(repair, slots)[0][1]] if repair else None
@@ -121,9 +122,4 @@ def _check_truncation(name: str, tensor: Any, array: Any) -> None:
         damage = None if is_promoted else arrays.damage_from(array, tensor.dtype.name)
         if damage is not None:
             slots = [Slot("tensor", tensor), Slot("array", array)]
-
-            def build(frames: list[Frame]) -> Evidence:
-                evidence = gather(Symptom.TRUNCATED, name, slots, frames, args=(tensor, array))
-                return replace(evidence, details={"value": damage.before})
-
-            failures.warn(build)
+            failures.warn(partial(gather, Truncated(damage.before[0]), name, slots, args=(tensor, array)))

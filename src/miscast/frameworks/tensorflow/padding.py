@@ -1,7 +1,6 @@
 """A padding value has to have the dtype of the component that it pads."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from tensorflow.python.data.ops import padded_batch_op
@@ -11,7 +10,8 @@ from miscast.frameworks.tensorflow import datasets, failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import WrongArgument
 from miscast.model.stored import KeyPath
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
@@ -34,9 +34,9 @@ def _convert(convert: Callable[[Any, Any], Any], value: Any, dtype: Any) -> Any:
             if actual is None:
                 return None
             path, remedies = _path_of(value, dtype, frames), schemas.remedies_towards(slots, [dtype.name])
-            evidence = gather(Symptom.SIGNATURE, "padded_batch", slots, frames, remedies, places=[_place(path, frames)])
             contract = Contract("signature", None, (Component(path, dtype.name, actual),))
-            return replace(evidence, contract=contract, details={"takes": "the component that it pads is"})
+            found = WrongArgument(contract, "the component that it pads is")
+            return gather(found, "padded_batch", slots, frames, remedies, places=[_place(path, frames)])
 
         repair = failures.submit(error, build)
         if repair is None:

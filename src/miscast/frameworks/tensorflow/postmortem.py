@@ -19,7 +19,8 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, records, schemas, tags
 from miscast.frameworks.tensorflow.gather import callsite_in, gather, given_values
 from miscast.frameworks.tensorflow.schemas import Slot
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import DtypeFault, VariableDevice
 from miscast.model.operands import Operand, Role
 from miscast.source.frames import Frame, traceback_frames, user_stack
 from miscast.source.ownership import IS_USER_FILE
@@ -78,9 +79,9 @@ def _about_a_quotient(error: BaseException, frames: list[Frame]) -> Evidence | N
     if schemas.is_typed(value) or schemas.dtype_of(value) != "float32" or dtype not in (tf.int32, tf.int64):
         return None
     slots = [Slot("size", value, Role.INDEX)]
-    evidence = gather(Symptom.DTYPE, "call", slots, frames, schemas.remedies_towards(slots, [tf.as_dtype(dtype).name]))
+    evidence = gather(DtypeFault(), "call", slots, frames, schemas.remedies_towards(slots, [tf.as_dtype(dtype).name]))
     is_quotient = any(step.operation == "/" for step in evidence.operands[0].history)
-    return replace(evidence, can_retry=False) if is_quotient else None
+    return replace(evidence, no_retry=ONLY_ONCE) if is_quotient else None
 
 
 def _about_dtypes(error: BaseException, frames: list[Frame]) -> Evidence | None:
@@ -107,7 +108,7 @@ def _about_dtypes(error: BaseException, frames: list[Frame]) -> Evidence | None:
             values += [each for each in given if not schemas.is_typed(each) and schemas.dtype_of(each) == "float32"][:1]
     slots = [Slot("argument", each) for each in values]
     remedies = schemas.remedies_towards(slots, targets)
-    return replace(gather(Symptom.DTYPE, "call", slots, frames, remedies), can_retry=False) if remedies else None
+    return replace(gather(DtypeFault(), "call", slots, frames, remedies), no_retry=ONLY_ONCE) if remedies else None
 
 
 def _watched_graph(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -132,7 +133,4 @@ def _about_graph(error: Exception, function: Any, frames: list[Frame]) -> Eviden
     device, running = found.groups()
     stray = next((each for each in function.variables if each.device.endswith(device)), None)
     variable = Operand("variable", "resource", device=device.lower(), history=steps_of(tags.link_of(stray)))
-    details = {"running on": running.lower()}
-    return Evidence(
-        Symptom.VARIABLE_DEVICE, "call", user_stack(frames), (variable,), framework="tensorflow", details=details
-    )
+    return Evidence(VariableDevice(running.lower()), "call", user_stack(frames), (variable,), framework="tensorflow")

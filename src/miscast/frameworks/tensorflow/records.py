@@ -20,7 +20,8 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import csv_fields, facts, failures, tags
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import WrongDeclaration
 from miscast.source.frames import Frame, user_stack
 from miscast.source.positions import stack_of
 from miscast.source.sites import Site, here_with_callers
@@ -214,5 +215,5 @@ def _looks_like_integers(sample: bytes, width: int) -> bool:
 
 def _evidence(text: str, stack: tuple[Any, ...], contract: Contract) -> Evidence:
     return Evidence(
-        Symptom.DECLARATION, "parse", stack, message=text, framework="tensorflow", can_retry=False, contract=contract
+        WrongDeclaration(contract), "parse", stack, message=text, framework="tensorflow", no_retry=ONLY_ONCE
     )

@@ -16,7 +16,8 @@ from miscast.frameworks.common import active, guard
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, facts
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import Declared, MisreadKeys, UnfinishedSave, WrongDeclaration
 from miscast.model.stored import SavedDataset
 from miscast.source.frames import live_frames, user_stack
 from miscast.source.handlers import is_caught
@@ -36,8 +37,8 @@ def install(patches: Patches) -> None:
 def examine(error: BaseException) -> Evidence | None:
     text = str(error)
     for evidence in _suspects:
-        assert evidence.contract is not None
-        for each in evidence.contract.components:
+        assert isinstance(evidence.facts, Declared)
+        for each in evidence.facts.contract.components:
             named = all(_SPELLINGS.get(dtype, dtype) in text for dtype in (each.declared, each.actual))
             is_dtype = each.declared != each.actual and named and _WRONG_DTYPE.search(text)
             if is_dtype or (not each.shape_fits and _WRONG_SHAPE.search(text)):
@@ -58,20 +59,19 @@ def _checked(path: Any, spec: Any) -> Any:
     except (UnreadableFile, TypeError):  # remote, a distributed snapshot, or about to fail with its own error
         return spec
     stack = user_stack(live_frames())
-    found = Evidence(Symptom.UNFINISHED_SAVE, "load", stack, framework="tensorflow")
+    found = Evidence(UnfinishedSave(), "load", stack, framework="tensorflow")
     if not saved.finalized:
         active.host.judge(found)
     declared = list(datasets.leaves(spec))
     if not saved.finalized or not declared or not all(isinstance(each, tf.TensorSpec) for _, each in declared):
         return spec
     contract = Contract("saved dataset", next(iter(stack), None), _compared(declared, saved), _paths(saved))
-    is_misread = _is_misread(contract, saved)
-    evidence = replace(found, symptom=Symptom.MISREAD_KEYS if is_misread else Symptom.DECLARATION, contract=contract)
-    if all(each.fits for each in contract.components):
+    is_misread, fails = _is_misread(contract, saved), not all(each.fits for each in contract.components)
+    evidence = replace(found, facts=MisreadKeys(contract, fails) if is_misread else WrongDeclaration(contract))
+    if not fails:
         if is_misread:
             active.host.judge(evidence)
         return spec
-    evidence = replace(evidence, details={"fails": "yes"}, can_retry=not is_misread)
     _suspects.append(evidence)
     if not active.host.settings.keep_going or is_misread:
         return spec

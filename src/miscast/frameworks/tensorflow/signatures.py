@@ -20,7 +20,9 @@ from miscast.frameworks.tensorflow import facts, failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import Coerced, WrongArgument, WrongDeclaration
+from miscast.model.operands import Damage
 from miscast.model.places import Span
 from miscast.model.stored import KeyPath
 from miscast.model.verdicts import Conversion, Repair
@@ -133,15 +135,15 @@ def _mend(error: Exception, receiver: _Receiver, owner: Any, given: Arguments) -
     wrong = [each for each in strict if schemas.dtype_of(each.value) != each.spec.dtype.name]
     if not wrong:
         if any(not each.component.shape_fits for each in demands):
-            failures.submit(error, partial(_about_declaration, Symptom.DECLARATION, receiver, demands))
+            failures.submit(error, partial(_about_declaration, receiver, demands))
         return None
     slots = [Slot("argument", each.value) for each in wrong]
     remedy = Repair(tuple(Conversion(at, each.spec.dtype.name) for at, each in enumerate(wrong)))
 
     def build(frames: list[Frame]) -> Evidence:
-        evidence = gather(Symptom.SIGNATURE, "call", slots, frames, (remedy,), args=(owner, *given[0]), kwargs=given[1])
         contract = Contract("signature", receiver.declared, tuple(each.component for each in wrong))
-        return replace(evidence, contract=contract, details={"takes": receiver.takes})
+        found = WrongArgument(contract, receiver.takes)
+        return gather(found, "call", slots, frames, (remedy,), args=(owner, *given[0]), kwargs=given[1])
 
     repair = failures.submit(error, build, slots)
     if repair is None:
@@ -150,10 +152,10 @@ def _mend(error: Exception, receiver: _Receiver, owner: Any, given: Arguments) -
     return tf.nest.map_structure(lambda value: new.get(id(value), value), given)  # type: ignore[no-any-return]
 
 
-def _about_declaration(symptom: Symptom, to: _Receiver, demands: Sequence[_Demand], frames: list[Frame]) -> Evidence:
+def _about_declaration(to: _Receiver, demands: Sequence[_Demand], frames: list[Frame]) -> Evidence:
     components = tuple(replace(each.component, actual=each.spec.dtype.name) for each in demands)
     contract = Contract("signature", to.declared, components)
-    return Evidence(symptom, "call", user_stack(frames), framework="tensorflow", can_retry=False, contract=contract)
+    return Evidence(WrongDeclaration(contract), "call", user_stack(frames), framework="tensorflow", no_retry=ONLY_ONCE)
 
 
 def _check_arrays(receiver: _Receiver) -> None:
@@ -164,9 +166,8 @@ def _check_arrays(receiver: _Receiver) -> None:
             failures.warn(partial(coerced, contract, damage))
 
 
-def coerced(contract: Contract, damage: arrays.Damage, frames: list[Frame]) -> Evidence:
-    stack = user_stack(frames)
-    return Evidence(Symptom.COERCED, "call", stack, framework="tensorflow", contract=contract, details=vars(damage))
+def coerced(contract: Contract, damage: Damage, frames: list[Frame]) -> Evidence:
+    return Evidence(Coerced(contract, damage), "call", user_stack(frames), framework="tensorflow")
 
 
 def _paired(spec: Any, value: Any, path: KeyPath) -> Iterator[_Demand]:

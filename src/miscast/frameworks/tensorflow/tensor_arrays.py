@@ -1,7 +1,6 @@
 """What is written to a `TensorArray`, which in a graph takes any dtype and fails when the graph runs."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,8 @@ from miscast.frameworks.tensorflow import failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import WrongArgument, WrongDeclaration
 from miscast.source.files import code_at
 from miscast.source.flow import Tracer
 from miscast.source.frames import Frame, user_stack
@@ -39,14 +39,11 @@ def _evidence(array: Any, index: Any, value: Any, frames: list[Frame]) -> Eviden
         return None
     if callee_name(call.node) == "map_fn":
         contract = Contract("map_fn", call.span, components)
-        return Evidence(
-            Symptom.DECLARATION, "map_fn", stack, framework="tensorflow", can_retry=False, contract=contract
-        )
+        return Evidence(WrongDeclaration(contract), "map_fn", stack, framework="tensorflow", no_retry=ONLY_ONCE)
     made = next(
         (hop.code.span for hop in Tracer(stack).back_from(call) if callee_name(hop.code.node) == "TensorArray"), None
     )
     slots = [Slot("value", value)]
     remedies = schemas.remedies_towards(slots, [array.dtype.name])
-    evidence = gather(Symptom.SIGNATURE, "write", slots, frames, remedies, args=(array, index, value))
-    details = {"takes": "the `TensorArray` holds"}
-    return replace(evidence, contract=Contract("tensor array", made, components), details=details)
+    found = WrongArgument(Contract("tensor array", made, components), "the `TensorArray` holds")
+    return gather(found, "write", slots, frames, remedies, args=(array, index, value))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from miscast.model import dtypes
+from miscast.model.facts import DtypeFault
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Role
 from miscast.model.origins import How
@@ -28,7 +29,7 @@ class HiddenBug:
 
 
 def behind(cast: Cast) -> HiddenBug | None:
-    if "not a parameter" in cast.evidence.details:
+    if isinstance(cast.evidence.facts, DtypeFault) and cast.evidence.facts.is_not_trainable:
         explanation = "it looks like a counter, a key or data, which would be trained if it were a float"
         return HiddenBug(explanation, "keep it out of the argument that is differentiated, or pass `allow_int=True`")
     checks = (

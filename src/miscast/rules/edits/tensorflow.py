@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from miscast.model import dtypes
+from miscast.model.facts import DtypeFault
 from miscast.model.findings import Fix, Grade
 from miscast.model.origins import ARRAY, How
 from miscast.rules.edits import csv_defaults, literals
@@ -37,7 +38,7 @@ class TensorFlowCast(Cast):
     def fixes(self) -> list[Fix]:
         if self.dtype in dtypes.HALF and self._outlives_the_call:
             return list(self.at_use())  # under mixed precision, state stays in float32
-        if "doubt" in self.evidence.details:
+        if isinstance(self.evidence.facts, DtypeFault) and self.evidence.facts.may_differ_in_scale:
             return [fix.at_most(Grade.UNSAFE) for fix in super().fixes()]
         return super().fixes()
 

@@ -2,8 +2,9 @@
 
 import os
 
-from miscast.model.evidence import Evidence, Symptom
-from miscast.model.operands import Field, Operand
+from miscast.model.evidence import Evidence
+from miscast.model.facts import ShapeFault
+from miscast.model.operands import Damage, Field, Operand
 from miscast.model.places import Span
 from miscast.source.cells import in_cell
 from miscast.source.files import code_at
@@ -37,7 +38,7 @@ def name_of(operand: Operand, evidence: Evidence) -> str:
     text = short_text(code) if code else None
     if holder is not None and not holder.derived and not operand.is_span_exact and not operand.path:
         return f"`{holder.path}`"
-    if text is not None and (operand.is_span_exact or operand.path or evidence.symptom is not Symptom.SHAPE):
+    if text is not None and (operand.is_span_exact or operand.path or not isinstance(evidence.facts, ShapeFault)):
         return f"`{text}{_subscripts(operand)}`"
     parameter = "other operand" if operand.parameter == "other" else operand.parameter
     if evidence.layer and not evidence.is_direct:
@@ -77,6 +78,13 @@ def _subscripts(operand: Operand) -> str:
         f".{key}" if isinstance(key, Field) else f'["{key}"]' if isinstance(key, str) else f"[{key}]"
         for key in operand.path
     )
+
+
+def change_in(damage: Damage) -> str:
+    """`2.5 becomes 2`, or `16777216 and 16777217 both become 16777216`."""
+    digits = {"truncated": 6, "overflowed": 4}.get(damage.kind, 13)
+    *before, after = (str(n) if isinstance(n, int) else f"{n:.{digits}g}" for n in (*damage.before, damage.after))
+    return f"{' and '.join(before)} {'both become' if before[1:] else 'becomes'} {after}"
 
 
 def on(device: str | None) -> str:

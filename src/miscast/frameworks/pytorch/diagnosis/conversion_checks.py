@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from miscast.frameworks.common import guard
+from miscast.frameworks.common import evidence_cache, guard
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.frameworks.pytorch.diagnosis import modules, suspicions, value_checks
-from miscast.model.evidence import Symptom
 from miscast.source.sites import Site, here
 
 LARGE_ARRAY_BYTES = 1 << 20
@@ -30,15 +29,27 @@ def after_conversion(operation: str, args: Args, kwargs: Kwargs, result: Any) ->
     if not (isinstance(source, Tensor) and isinstance(result, Tensor)) or (site := suspicions.users_call()) is None:
         return
     if _is_result_dropped(site):
+        from miscast.model.facts import Discarded
+
         operands = {"input": source, "result": result}
-        evidence = suspicions.report(Symptom.DISCARDED, site, operation, operands, args, kwargs)
+        evidence = suspicions.report(Discarded(), site, operation, operands, args, kwargs)
         if evidence is not None and evidence.stack and (chain := tags.link_of(source)) is not None:
-            suspicions.DISCARDED[chain] = evidence.stack[0]
+            evidence_cache.DISCARDED[chain] = evidence.stack[0]
     elif source.requires_grad and source.is_leaf:
-        if result.requires_grad and suspicions.is_first_time(site):
-            suspicions.report(Symptom.UNTRAINED, site, operation, {"input": source, "result": result}, args, kwargs)
+        if result.requires_grad:
+            _after_copy_of_a_leaf(site, operation, args, kwargs, result)
     elif result.dtype is not source.dtype:
         value_checks.after_cast(operation, site, args, kwargs, result)
+
+
+def _after_copy_of_a_leaf(site: Site, operation: str, args: Args, kwargs: Kwargs, result: Tensor) -> None:
+    from miscast.frameworks.pytorch.diagnosis.training import is_being_optimized
+    from miscast.model.facts import Untrained
+
+    if not evidence_cache.knows((Untrained.__name__, site)):
+        with guard.investigating():
+            found = Untrained(is_being_optimized(args[0]))
+            suspicions.report(found, site, operation, {"input": args[0], "result": result}, args, kwargs)
 
 
 @lru_cache(maxsize=4096)
@@ -62,9 +73,9 @@ def after_copy(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:
     count = count + 1 if last is not None and last() is array else 1
     _copied[site] = weakref.ref(array), count
     if count >= REPEATS_WORTH_A_NOTE:
-        suspicions.report(
-            Symptom.REPEATED_COPY, site, operation, {"data": array}, args, kwargs, bytes=str(array.nbytes)
-        )
+        from miscast.model.facts import RepeatedCopy
+
+        suspicions.report(RepeatedCopy(array.nbytes), site, operation, {"data": array}, args, kwargs)
 
 
 def after_module_conversion(module: Module) -> None:
@@ -73,5 +84,7 @@ def after_module_conversion(module: Module) -> None:
         for parameter in modules.own_parameters(module):
             is_double = parameter.dtype is torch.float64
             if is_double and (tags.device_of(parameter) or "").startswith("cuda") and (site := here()):
-                suspicions.report(Symptom.FLOAT64_ON_GPU, site, "to", {"weight": parameter})
+                from miscast.model.facts import Float64OnGpu
+
+                suspicions.report(Float64OnGpu(), site, "to", {"weight": parameter})
                 return

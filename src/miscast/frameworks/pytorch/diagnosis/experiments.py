@@ -15,7 +15,7 @@ from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, with_values
 from miscast.frameworks.pytorch.diagnosis.facts import dtype_name, summarise
 from miscast.frameworks.pytorch.diagnosis.misleading import corrected
 from miscast.frameworks.pytorch.diagnosis.symptoms import symptom_of
-from miscast.model.evidence import Symptom
+from miscast.model.facts import DeviceFault, GpuToNumpy, ShapeFault
 from miscast.model.operands import Role
 from miscast.model.verdicts import Repair
 
@@ -56,11 +56,11 @@ def accepted_casts(
 
 def _is_of_another_kind(error: Exception, slots: list[Slot]) -> bool:
     symptom = symptom_of(error)
-    if symptom is Symptom.DEVICE:
+    if symptom is DeviceFault:
         with torch._C.DisableTorchFunction():
             return corrected(symptom, error, "", slots) is symptom
     is_about_values = isinstance(error, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
-    return is_about_values or symptom in (Symptom.SHAPE, Symptom.GPU_TO_NUMPY)
+    return is_about_values or symptom in (ShapeFault, GpuToNumpy)
 
 
 def _copy_as(slot: Slot, dtype: str | None) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from miscast.frameworks.common import contents
 from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.pytorch.core import tags
+from miscast.model.facts import Holds
 from miscast.model.operands import Container, Operand, Role, Values
 from miscast.source.frames import stored_items
 
@@ -65,15 +66,11 @@ def summarise(tensor: Tensor) -> Values | None:
         return None
 
 
-def contents_of(value: Any) -> dict[str, str]:
-    """What a collection or an object array holds, as details for the evidence."""
+def contents_of(value: Any) -> Holds | None:
+    """What a collection or an object array holds."""
     is_objects = is_array(value) and value.dtype.kind in "OUS"
     items = list(value.flat) if is_objects else list(stored_items(value).values())
-    return (
-        {"holds": "tensors"}
-        if items and all(isinstance(item, Tensor) for item in items)
-        else contents.contents_of(items)
-    )
+    return "tensors" if items and all(isinstance(item, Tensor) for item in items) else contents.contents_of(items)
 
 
 def _container(value: object) -> Container:

@@ -9,14 +9,15 @@ from torch import Tensor
 from torch.nn import Module
 
 from miscast.frameworks.common.callsites import Callsite, Vocabulary, callsite_of
+from miscast.frameworks.common.evidence_cache import DISCARDED
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.frameworks.pytorch.diagnosis import facts, modules, training
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
 from miscast.frameworks.pytorch.diagnosis.holders import Models
 from miscast.frameworks.pytorch.diagnosis.scopes import scopes_of
-from miscast.frameworks.pytorch.diagnosis.suspicions import DISCARDED
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
+from miscast.model.facts import Facts, NotATensor, ObjectArray
 from miscast.model.operands import Operand, Role
 from miscast.source.frames import Frame, stored_items, user_stack
 
@@ -46,7 +47,7 @@ _VOCABULARY = Vocabulary(
 
 
 def gather(
-    symptom: Symptom,
+    found: Facts,
     operation: str,
     slots: list[Slot],
     frames: list[Frame],
@@ -55,7 +56,6 @@ def gather(
     kwargs: Kwargs | None = None,
     originals: Mapping[object, Any] | None = None,
     message: str | None = None,
-    details: Mapping[str, str] | None = None,
 ) -> Evidence:
     with torch._C.DisableTorchFunction():
         models, callsite = Models(frames), callsite_of(frames, operation, args, kwargs or {}, _VOCABULARY)
@@ -68,7 +68,7 @@ def gather(
             operands.append(operand)
         files = {span.file for operand in operands for step in operand.history for span in step.stack}
         return Evidence(
-            symptom,
+            found,
             operation,
             user_stack(frames),
             tuple(operands),
@@ -76,11 +76,6 @@ def gather(
             is_direct=callsite.is_direct,
             layer=_running_layer(frames, models),
             scopes=scopes_of(frames, models, files),
-            details={
-                **_about_a_non_tensor(slots, frames),
-                **_about_training(symptom, slots, frames),
-                **(details or {}),
-            },
         )
 
 
@@ -110,17 +105,16 @@ def _description(slot: Slot, frames: list[Frame]) -> str | None:
     return slot.description
 
 
-def _about_a_non_tensor(slots: list[Slot], frames: list[Frame]) -> dict[str, str]:
-    if not slots or isinstance(value := slots[0].value, Tensor):
-        return {}
+def facts_of(symptom: type[Facts], slots: list[Slot], frames: list[Frame]) -> Facts:
+    """The facts of a call that failed. Only a value that is no tensor adds any."""
+    if symptom not in (NotATensor, ObjectArray) or not slots:
+        return symptom()
+    value = slots[0].value
+    if symptom is ObjectArray:
+        return ObjectArray(facts.contents_of(value))
     mappings = (stored_items(each) for frame in frames[:2] if frame.is_users for each in frame.variables.values())
-    keys = [key for items in mappings for key, item in items.items() if item is value and isinstance(key, str)]
-    return facts.contents_of(value) | ({"key": keys[0]} if keys else {})
-
-
-def _about_training(symptom: Symptom, slots: list[Slot], frames: list[Frame]) -> dict[str, str]:
-    caller = next((frame for frame in frames if frame.is_users), None) if symptom is Symptom.UNTRAINED else None
-    return {"held by": "optimizer"} if caller and training.is_being_optimized(slots[0].value, caller) else {}
+    keys = (key for items in mappings for key, item in items.items() if item is value and isinstance(key, str))
+    return NotATensor(facts.contents_of(value), next(keys, None))
 
 
 def _is_view_of_weight(tensor: Tensor) -> bool:

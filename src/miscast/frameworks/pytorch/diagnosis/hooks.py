@@ -9,7 +9,7 @@ from torch._utils import ExceptionWrapper
 
 from miscast.frameworks.common import active, guard
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.diagnosis import conversion_checks, failures, loaders, losses, modules, suspicions
+from miscast.frameworks.pytorch.diagnosis import conversion_checks, failures, loaders, losses, modules
 from miscast.frameworks.pytorch.virtual import gaps
 from miscast.model.evidence import Evidence
 
@@ -27,7 +27,7 @@ def install(patches: Patches) -> None:
     patches.wrap(ExceptionWrapper, "__init__", _wrap_workers_error)
     if active.host.settings.keep_going:
         patches.set(nn.RNNBase, "__call__", _call_recurrent)
-    patches.on_undo(_forget)
+    patches.on_undo(losses.forget)
 
 
 def examine(error: BaseException) -> Evidence | None:
@@ -73,8 +73,3 @@ def _reaches_stock_forward(layer: nn.RNNBase) -> bool:
     """Whether nothing can convert the input, or replace the weights, on the way to PyTorch's own check."""
     is_hooked = layer._forward_pre_hooks or nn.modules.module._global_forward_pre_hooks or "forward" in vars(layer)
     return type(layer).forward in _STOCK_RECURRENT_FORWARDS and not is_hooked
-
-
-def _forget() -> None:
-    suspicions.DISCARDED.clear()
-    losses.forget()

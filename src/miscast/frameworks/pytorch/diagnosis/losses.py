@@ -9,7 +9,7 @@ from torch import Tensor
 
 from miscast.frameworks.common import active, guard
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.source.sites import Site, here_with_callers
 
 MIXING_LOSSES = frozenset({"mse_loss", "huber_loss", "smooth_l1_loss", "soft_margin_loss"})
@@ -53,6 +53,7 @@ def watching(handler: Handler) -> Handler:
 def _rehearse(handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Suspect | None:
     from miscast.frameworks.pytorch.diagnosis import call_operands, experiments, facts, symptoms
     from miscast.frameworks.pytorch.diagnosis.gather import gather
+    from miscast.model.facts import DtypeFault
     from miscast.model.verdicts import Conversion, Repair
     from miscast.source.frames import live_frames
 
@@ -65,11 +66,9 @@ def _rehearse(handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> S
             loss = handler(func, *call_operands.with_values(args, kwargs, copies))
             loss.sum().backward()
     except RuntimeError as error:
-        if symptoms.symptom_of(error) is Symptom.DTYPE:
-            details = {"fails in": "backward"}
-            evidence = gather(
-                Symptom.DTYPE, name_of(func), found, live_frames(), args=args, message=str(error), details=details
-            )
+        if symptoms.symptom_of(error) is DtypeFault:
+            fault = DtypeFault(fails_in_backward=True)
+            evidence = gather(fault, name_of(func), found, live_frames(), args=args, message=str(error))
             target = 1 if args[0].requires_grad else 0  # programs often pass the prediction second
             remedy = Repair((Conversion(target, facts.dtype_name(args[1 - target].dtype)),))
             return replace(evidence, remedies=(remedy,)), RuntimeError(str(error))
@@ -80,7 +79,7 @@ def _marked(loss: Tensor, suspect: Suspect, handler: Handler, func: Function, ar
     """Nothing is a fault until the gradient is asked for, and a backward pass cannot be run twice."""
     evidence, error = suspect
     if not active.host.settings.keep_going:
-        loss.register_hook(lambda _: setattr(_backward, "entered", replace(evidence, can_retry=False)))  # type: ignore[no-untyped-call]
+        loss.register_hook(lambda _: setattr(_backward, "entered", replace(evidence, no_retry=ONLY_ONCE)))  # type: ignore[no-untyped-call]
         return loss
     from miscast.frameworks.pytorch.diagnosis.repairs import convert
     from miscast.model.verdicts import Conversion

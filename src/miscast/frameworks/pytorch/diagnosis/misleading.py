@@ -5,16 +5,16 @@ import torch
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.diagnosis import symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
-from miscast.model.evidence import Symptom
+from miscast.model.facts import DeviceFault, DtypeFault, Facts, ShapeFault
 
 
-def corrected(symptom: Symptom, error: BaseException, operation: str, slots: list[Slot]) -> Symptom:
+def corrected(symptom: type[Facts], error: BaseException, operation: str, slots: list[Slot]) -> type[Facts]:
     """Call this with the function mode off."""
-    if symptom is Symptom.DEVICE and _are_on_one_device(slots) and symptoms.demanded_device(error) is None:
+    if symptom is DeviceFault and _are_on_one_device(slots) and symptoms.demanded_device(error) is None:
         # "params and grads must have same dtype, device, and layout"
-        return Symptom.DTYPE if symptoms.speaks_of_dtypes(error) else symptom
-    if symptom is Symptom.SHAPE and operation == "__getitem__" and _has_bytes_as_indices(slots):
-        return Symptom.DTYPE
+        return DtypeFault if symptoms.speaks_of_dtypes(error) else symptom
+    if symptom is ShapeFault and operation == "__getitem__" and _has_bytes_as_indices(slots):
+        return DtypeFault
     return symptom
 
 

@@ -14,10 +14,21 @@ from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, tensors_in
 from miscast.frameworks.pytorch.diagnosis import facts, failures, symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, role_of, slots_of
-from miscast.frameworks.pytorch.diagnosis.gather import gather
+from miscast.frameworks.pytorch.diagnosis.gather import facts_of, gather
 from miscast.frameworks.pytorch.diagnosis.modules import parameters_of
 from miscast.frameworks.pytorch.diagnosis.repairs import demanded_move
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import (
+    AutocastUnsafe,
+    DeviceFault,
+    DtypeFault,
+    Facts,
+    NonLeaf,
+    NotATensor,
+    ObjectArray,
+    ReplicaDevice,
+    ShapeFault,
+)
 from miscast.model.methods import CONVERSIONS
 from miscast.model.operands import Role
 from miscast.model.origins import How
@@ -30,7 +41,7 @@ _ARRAY_FOR_TENSOR = re.compile(
 )
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.MatMult: "matmul"}
 
-Found = tuple[Symptom, str, list[Slot]]
+Found = tuple[type[Facts], str, list[Slot]]
 
 
 def examine(error: BaseException) -> Evidence | None:
@@ -44,11 +55,13 @@ def examine(error: BaseException) -> Evidence | None:
     if found is None:
         return None
     symptom, operation, slots = found
-    if isinstance(error, AttributeError) and symptom is Symptom.NOT_A_TENSOR:
+    if isinstance(error, AttributeError) and symptom is NotATensor:
         args = (error.obj,)  # from Python 3.12, a comprehension's variables are gone by now
-    evidence = gather(symptom, operation, slots, frames, args=args, kwargs=kwargs, message=str(error))
-    remedies = demanded_move(evidence, error) if symptom is Symptom.DEVICE else None
-    return replace(evidence, can_retry=False, remedies=remedies)
+    evidence = gather(
+        facts_of(symptom, slots, frames), operation, slots, frames, args=args, kwargs=kwargs, message=str(error)
+    )
+    remedies = demanded_move(evidence, error) if symptom is DeviceFault else None
+    return replace(evidence, no_retry=ONLY_ONCE, remedies=remedies)
 
 
 def _failed_call(frame: Frame) -> tuple[str, Args, Kwargs, Any]:
@@ -91,17 +104,17 @@ def _not_a_tensor(error: BaseException, frame: Frame, operation: str, args: Args
         is_collection = isinstance(error.obj, (list, tuple, dict)) and error.name in (*CONVERSIONS, "detach")
         is_text = isinstance(error.obj, str) and error.name in ("to", "cuda")
         if facts.is_array(error.obj) or is_collection or is_text:
-            return Symptom.NOT_A_TENSOR, error.name, [Slot(error.obj, "self")]
+            return NotATensor, error.name, [Slot(error.obj, "self")]
     elif isinstance(error, TypeError) and _ARRAY_FOR_TENSOR.search(str(error)):
         given = [*(args[::2] if operation == "__setitem__" else args), *kwargs.values()]  # an array may be the index
         arrays = [each for value in given for each in (value, *stored_items(value).values()) if facts.is_array(each)]
         if arrays:
             others = [Slot(tensor, "other", role_of(operation, "other", tensor)) for tensor in tensors_in(given)]
-            return Symptom.NOT_A_TENSOR, operation, [Slot(arrays[0], "input"), *others[:1]]
+            return NotATensor, operation, [Slot(arrays[0], "input"), *others[:1]]
     elif isinstance(error, TypeError) and operation == "size" and frame.code and isinstance(frame.code.node, ast.Call):
         owner = frame.look_up(getattr(frame.code.node.func, "value", frame.code.node))
         if facts.is_array(owner):
-            return Symptom.NOT_A_TENSOR, operation, [Slot(owner, "self")]
+            return NotATensor, operation, [Slot(owner, "self")]
     return None
 
 
@@ -115,7 +128,7 @@ def _missing_gradient(error: BaseException, frame: Frame) -> Found | None:
             chain = tags.link_of(owner) if isinstance(owner, Tensor) and not owner.is_leaf else None
             if chain is not None and chain.how in (How.MOVED, How.CAST):
                 return (
-                    Symptom.NON_LEAF,
+                    NonLeaf,
                     "grad",
                     [Slot(owner, "input", description=f"`{code.at(code.node.value).text}`")],
                 )
@@ -129,19 +142,19 @@ def _mismatch(
     is_raised_here = frame.code is None or isinstance(frame.code.node, (ast.Raise, ast.Assert))
     if symptom is None or (is_raised_here and frame.module.partition(".")[0] != "torch"):
         return None  # a program's own checks are its own business
-    is_generic = symptom in (Symptom.DEVICE, Symptom.DTYPE, Symptom.SHAPE)
+    is_generic = symptom in (DeviceFault, DtypeFault, ShapeFault)
     if is_generic and (failures.was_submitted(error) or not symptoms.is_confirmed(symptom, error)):
         return None
-    if symptom is Symptom.NON_LEAF:
+    if symptom is NonLeaf:
         moved = [each for each in frame.variables.values() if isinstance(each, Tensor) and not each.is_leaf]
         assigned = [each] if isinstance(each := frame.variables.get("value"), Tensor) else []
         return symptom, frame.function, [Slot(tensor, "value") for tensor in (assigned or moved)[:1]]
-    if symptom is Symptom.OBJECT_ARRAY:
+    if symptom is ObjectArray:
         arrays = [
             value for value in (*args, *frame.variables.values()) if facts.is_array(value) and value.dtype == object
         ]
         return symptom, operation, [Slot(array, "data") for array in arrays[:1]]
-    if symptom in (Symptom.REPLICA_DEVICE, Symptom.AUTOCAST_UNSAFE):
+    if symptom in (ReplicaDevice, AutocastUnsafe):
         return symptom, operation, _weights_in(frames)
     if is_raised_here:
         slots = _checked_by(frame)

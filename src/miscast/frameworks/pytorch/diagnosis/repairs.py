@@ -13,9 +13,10 @@ from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.diagnosis import experiments, facts, losses, misleading, stray_gradients, symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, slots_of, with_values
-from miscast.frameworks.pytorch.diagnosis.gather import gather
+from miscast.frameworks.pytorch.diagnosis.gather import facts_of, gather
 from miscast.frameworks.pytorch.intercept import handlers
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import DeviceFault, DtypeFault, Facts, ObjectArray, ShapeFault
 from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.model.verdicts import Conversion, Repair
@@ -81,45 +82,46 @@ class FailedCall:
             return convert(result, Conversion(0, self._result_dtype))
         return result
 
-    def _concerned(self, slots: list[Slot], symptom: Symptom, error: Exception) -> list[Slot]:
+    def _concerned(self, slots: list[Slot], symptom: type[Facts], error: Exception) -> list[Slot]:
         if custom := re.match(r"Function (\w+)Backward returned an invalid gradient", str(error)):
             if stray := stray_gradients.take(f"{custom[1]}Backward"):
                 slots = [Slot(stray[0], "gradient"), Slot(stray[1], "input")]
             roles = (f"the gradient that `{custom[1]}.backward` returns", f"the input of `{custom[1]}`")
             return [replace(slot, description=role) for slot, role in zip(slots, roles, strict=False)]
-        if symptom is Symptom.OBJECT_ARRAY:
+        if symptom is ObjectArray:
             return [Slot(value, "data", address=(at,)) for at, value in enumerate(self._args) if facts.is_array(value)]
-        if symptom is Symptom.DEVICE and symptoms.demanded_device(error) is None:
+        if symptom is DeviceFault and symptoms.demanded_device(error) is None:
             return [slot for slot in slots if not _may_stay_on_cpu(slot)]
         return slots
 
     def _investigate(
-        self, symptom: Symptom, error: Exception, slots: list[Slot], frames: list[Frame]
+        self, symptom: type[Facts], error: Exception, slots: list[Slot], frames: list[Frame]
     ) -> Evidence | None:
         fate = fate_of(type(error), frames)
         evidence = None if fate is Fate.DROPPED else self._gather(symptom, error, slots, frames)
         return evidence and unrepairable_if_kept(evidence, fate)
 
-    def _gather(self, symptom: Symptom, error: Exception, slots: list[Slot], frames: list[Frame]) -> Evidence | None:
+    def _gather(
+        self, symptom: type[Facts], error: Exception, slots: list[Slot], frames: list[Frame]
+    ) -> Evidence | None:
         operation = name_of(self._func)
         is_repeatable = experiments.is_repeatable(self._func, self._args, self._kwargs)
-        if symptom is Symptom.DTYPE and not is_repeatable and (suspect := losses.failing_in_backward()):
+        if symptom is DtypeFault and not is_repeatable and (suspect := losses.failing_in_backward()):
             return suspect
-        is_untestable = symptom is Symptom.SHAPE or (symptom is Symptom.DTYPE and not (is_repeatable and slots))
+        is_untestable = symptom is ShapeFault or (symptom is DtypeFault and not (is_repeatable and slots))
         if is_untestable and not symptoms.is_confirmed(symptom, error):
             return None
         call: dict[str, Any] = {"args": self._args, "kwargs": self._kwargs, "originals": self._originals}
-        evidence = gather(symptom, operation, slots, frames, message=str(error), **call)
-        evidence = replace(evidence, can_retry=is_repeatable)
+        evidence = gather(facts_of(symptom, slots, frames), operation, slots, frames, message=str(error), **call)
+        evidence = replace(evidence, no_retry=None if is_repeatable else ONLY_ONCE)
         if operation == "__index__":  # C code asks this of any number, and tries `__float__` if it fails
-            refusal = {"no retry": "the caller may only be asking whether it is an integer"}
-            evidence = replace(evidence, can_retry=False, details={**evidence.details, **refusal})
-        if symptom is Symptom.DEVICE:
+            evidence = replace(evidence, no_retry="the caller may only be asking whether it is an integer")
+        if symptom is DeviceFault:
             return replace(evidence, remedies=demanded_move(evidence, error))
-        if symptom is Symptom.DTYPE and is_repeatable:
+        if symptom is DtypeFault and is_repeatable:
             remedies = experiments.accepted_casts(self._handler, self._func, self._args, self._kwargs, slots)
-            if not remedies and symptoms.is_confirmed(Symptom.SHAPE, error):  # it named a dtype in passing
-                return replace(evidence, symptom=Symptom.SHAPE)
+            if not remedies and symptoms.is_confirmed(ShapeFault, error):  # it named a dtype in passing
+                return replace(evidence, facts=ShapeFault())
             return replace(evidence, remedies=remedies)
         return evidence
 
@@ -156,11 +158,11 @@ def _may_stay_on_cpu(slot: Slot) -> bool:
     return slot.parameter.endswith(("lengths", "batch_sizes"))
 
 
-def _signature(slot: Slot, symptom: Symptom) -> tuple[object, ...]:
+def _signature(slot: Slot, symptom: type[Facts]) -> tuple[object, ...]:
     """What a verdict depends on. A cast that was harmless for one batch may lose information in the next."""
     if not isinstance(slot.value, Tensor):
-        return type(slot.value), *(facts.contents_of(slot.value).values() if facts.is_array(slot.value) else ())
-    could_be_cast = symptom is not Symptom.DEVICE and slot.role is not Role.WEIGHT
+        return type(slot.value), facts.contents_of(slot.value) if facts.is_array(slot.value) else None
+    could_be_cast = symptom is not DeviceFault and slot.role is not Role.WEIGHT
     values = facts.summarise(slot.value) if could_be_cast else None
     is_tied = could_be_cast and slot.role is Role.DESTINATION and tags.has_alias(slot.value)
     return tags.link_of(slot.value), slot.value.dtype, values and values.band, is_tied

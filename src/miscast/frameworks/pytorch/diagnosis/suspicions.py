@@ -3,20 +3,18 @@
 import sys
 from collections.abc import Mapping
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from miscast.frameworks.common import active, evidence_cache, guard, sampling
-from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs
-from miscast.model.evidence import Evidence, Symptom
-from miscast.model.places import Span
+from miscast.model.evidence import Evidence
 from miscast.source.ownership import IS_USER_FILE
 from miscast.source.sites import Site, site_at
 
-_PLUMBING = ("miscast.", "torch.overrides", "torch._tensor", "torch.utils._device")
+if TYPE_CHECKING:  # imported at the first fault
+    from miscast.model.facts import Facts
 
-DISCARDED: dict[Link | None, Span] = {}
-"""Where a conversion of the tensors with this link was thrown away."""
+_PLUMBING = ("miscast.", "torch.overrides", "torch._tensor", "torch.utils._device")
 
 
 def users_call() -> Site | None:
@@ -29,18 +27,13 @@ def users_call() -> Site | None:
     return site_at(frame.f_code, frame.f_lasti, None)
 
 
-def is_first_time(site: Site) -> bool:
-    return not evidence_cache.knows((Symptom.UNTRAINED, site))
-
-
 def report(
-    symptom: Symptom,
+    found: "Facts",
     site: Site,
     operation: str,
     operands: Mapping[str, Any],
     args: Args = (),
     kwargs: Kwargs | None = None,
-    **details: str,
 ) -> Evidence | None:
     def investigate() -> Evidence:
         from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
@@ -48,11 +41,11 @@ def report(
         from miscast.source.frames import live_frames
 
         slots = [Slot(value, name) for name, value in operands.items()]
-        return gather(symptom, operation, slots, live_frames(), args=args, kwargs=kwargs, details=details)
+        return gather(found, operation, slots, live_frames(), args=args, kwargs=kwargs)
 
     with guard.investigating():
         sampling.start_over(site)
-        if evidence := evidence_cache.recall((symptom, site), investigate):
+        if evidence := evidence_cache.recall((type(found).__name__, site), investigate):
             active.host.judge(evidence)
         return evidence
     return None

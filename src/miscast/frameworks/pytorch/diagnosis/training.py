@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from miscast.source.frames import Frame, stored_attributes
+from miscast.source.frames import Frame, live_frames, stored_attributes
 
 
 def running_optimizer(frames: list[Frame]) -> Optimizer | None:
@@ -23,8 +23,9 @@ def describe_within(optimizer: Optimizer, tensor: Tensor) -> str | None:
     return None
 
 
-def is_being_optimized(tensor: Tensor, frame: Frame) -> bool:
-    """Whether an optimizer that the frame can name updates this tensor."""
+def is_being_optimized(tensor: Tensor) -> bool:
+    """Whether an optimizer that the user's running function can name updates this tensor."""
+    frame = next(frame for frame in live_frames() if frame.is_users)
     nearby: list[Any] = [*frame.variables.values(), *stored_attributes(frame.variables.get("self")).values()]
     optimizers = (each for each in nearby if issubclass(type(each), Optimizer))
     return any(held is tensor for each in optimizers for group in each.param_groups for held in group["params"])

@@ -16,7 +16,7 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import machine
 from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.core.tags import device_of
-from miscast.model.evidence import Evidence, Symptom
+from miscast.model.evidence import Evidence
 from miscast.source.ownership import IS_USER_FILE
 from miscast.source.positions import span_of
 from miscast.source.sites import Site, here, site_at
@@ -85,5 +85,7 @@ def _report(seen: _Seen) -> None:
     if any(re.fullmatch(_ASKS_FOR_THE_CPU, str(argument)) for argument in sys.argv[1:]):
         return
     if lineage.devices_seen() <= {"cpu", "meta", None} and (machine.virtual == "mps" or torch.cuda.device_count()):
+        from miscast.model.facts import GpuUnused
+
         stack = tuple(map(span_of, (seen.first_step, *seen.questions)))
-        active.host.judge(Evidence(Symptom.GPU_UNUSED, "step", stack[:1], places=stack[1:]))
+        active.host.judge(Evidence(GpuUnused(stack[1:]), "step", stack[:1]))

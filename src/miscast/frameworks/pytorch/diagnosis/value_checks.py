@@ -12,7 +12,6 @@ from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.frameworks.pytorch.diagnosis import suspicions
 from miscast.model import dtypes
-from miscast.model.evidence import Symptom
 from miscast.model.origins import How
 from miscast.source.sites import Site
 
@@ -49,12 +48,12 @@ def before_arithmetic(operation: str, args: Args, kwargs: Kwargs) -> None:
         except RuntimeError:  # shapes that do not fit: the call itself is about to say so
             return
         limits = torch.iinfo(left.dtype)
-        outside = exact[(exact < limits.min) | (exact > limits.max)]
+        outside = exact[exact.isfinite() & ((exact < limits.min) | (exact > limits.max))]
         if len(outside):
+            from miscast.model.facts import Wrapped
+
             operands = {"input": left, **({"other": right} if isinstance(right, Tensor) else {})}
-            suspicions.report(
-                Symptom.WRAPPED, site, operation, operands, args, kwargs, exact=f"{outside[0].item():.0f}"
-            )
+            suspicions.report(Wrapped(int(outside[0].item())), site, operation, operands, args, kwargs)
 
 
 def after_inversion(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:
@@ -62,7 +61,9 @@ def after_inversion(operation: str, args: Args, kwargs: Kwargs, result: Any) -> 
     if mask.dtype is torch.uint8 and (site := _due_call()) is not None:
         with guard.investigating(), torch._C.DisableTorchFunction():
             if _is_readable(mask) and mask.max().item() == 1:
-                suspicions.report(Symptom.INVERTED_BYTES, site, operation, {"input": mask}, args, kwargs)
+                from miscast.model.facts import InvertedBytes
+
+                suspicions.report(InvertedBytes(), site, operation, {"input": mask}, args, kwargs)
 
 
 def after_write(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:
@@ -84,10 +85,10 @@ def after_write(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None
         fractions = numbers[(numbers - numbers.round()).abs() > 1e-4]
         is_pixels = destination.dtype is torch.uint8 and len(numbers) and numbers.max() > 1
         if len(fractions) and not is_pixels:
+            from miscast.model.facts import Truncated
+
             operands = {"input": destination, **({"value": value} if isinstance(value, Tensor) else {})}
-            suspicions.report(
-                Symptom.TRUNCATED, site, operation, operands, args, kwargs, value=f"{fractions[0].item():.4g}"
-            )
+            suspicions.report(Truncated(fractions[0].item()), site, operation, operands, args, kwargs)
 
 
 def after_range(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:
@@ -96,8 +97,9 @@ def after_range(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None
     if max(map(abs, args)) > _EXACT_UP_TO[result.dtype] and (site := _due_call()) is not None:
         with guard.investigating(), torch._C.DisableTorchFunction():
             if _is_readable(result) and (kept := len(torch.unique(result.float()))) < len(result):
-                counts = {"before": str(len(result)), "after": str(kept)}
-                suspicions.report(Symptom.ROUNDED, site, operation, {"result": result}, args, kwargs, **counts)
+                from miscast.model.facts import Merged
+
+                suspicions.report(Merged(len(result), kept), site, operation, {"result": result}, args, kwargs)
 
 
 def after_cast(operation: str, site: Site, args: Args, kwargs: Kwargs, result: Tensor) -> None:
@@ -112,16 +114,16 @@ def after_cast(operation: str, site: Site, args: Args, kwargs: Kwargs, result: T
             return
         if back_to_integer:
             if _held_integers(tags.link_of(source)) and bool((source == source.trunc()).all()):
-                suspicions.report(
-                    Symptom.ROUNDED, site, operation, {"input": source}, args, kwargs, largest=f"{largest:.0f}"
-                )
+                from miscast.model.facts import RoundedEarlier
+
+                suspicions.report(RoundedEarlier(largest), site, operation, {"input": source}, args, kwargs)
             return
         before, after = len(torch.unique(source)), len(torch.unique(result.float()))
         if after < KEPT_SHARE_OF_DISTINCT_VALUES * before:
+            from miscast.model.facts import Merged
+
             operands = {"result": result, "input": source}
-            suspicions.report(
-                Symptom.ROUNDED, site, operation, operands, args, kwargs, before=str(before), after=str(after)
-            )
+            suspicions.report(Merged(before, after), site, operation, operands, args, kwargs)
 
 
 def _held_integers(chain: Link | None) -> bool:

@@ -1,0 +1,197 @@
+"""What went wrong in a call: one class for each symptom, with the facts that only that symptom has.
+
+Data classes are slow to define, so an adapter imports these only when it has something to report.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from miscast.model.contracts import Contract
+from miscast.model.operands import Damage
+from miscast.model.places import Span
+
+Holds = Literal["tensors", "integers", "numbers", "numerals", "text", "sequences"]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A class without fields needs no decorator of its own."""
+
+
+# The call raised.
+
+
+class DeviceFault(Facts):
+    """The operands are on different devices, or one is not where the operation needs it."""
+
+
+@dataclass(frozen=True)
+class VariableDevice(Facts):
+    """Compiled code cannot reach a variable on another device."""
+
+    running_on: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DtypeFault(Facts):
+    demand: str | None = None  # in words, what the operation asks of its operands
+    fails_in_backward: bool = False
+    is_not_trainable: bool = False  # the operand is differentiated, and looks like a counter, a key or data
+    may_differ_in_scale: bool = False  # as raw pixels do from scaled ones, which a cast would hide
+
+
+@dataclass(frozen=True)
+class ShapeFault(Facts):
+    demand: str | None = None
+
+
+@dataclass(frozen=True)
+class NotATensor(Facts):
+    holds: Holds | None = None
+    key: str | None = None  # under which a dict of the user's has the value
+
+
+@dataclass(frozen=True)
+class ObjectArray(Facts):
+    holds: Holds | None = None
+
+
+class GpuToNumpy(Facts): ...
+
+
+class CudaAfterFork(Facts): ...
+
+
+class LegacyConstructor(Facts): ...
+
+
+class GeneratorDevice(Facts): ...
+
+
+class ReplicaDevice(Facts): ...
+
+
+class PinnedGpuTensor(Facts): ...
+
+
+class NonLeaf(Facts): ...
+
+
+class AutocastUnsafe(Facts): ...
+
+
+class MissingDevice(Facts): ...
+
+
+class NoFloat64(Facts): ...
+
+
+class ScalarOverflow(Facts): ...
+
+
+# Data met a declaration.
+
+
+@dataclass(frozen=True)
+class Declared(Facts):
+    contract: Contract
+
+
+@dataclass(frozen=True)
+class WrongDeclaration(Declared):
+    """The declaration misdescribes the data."""
+
+    differs_in_structure: bool = False
+    gives_tensors: bool = False  # of a callback, which otherwise gives arrays
+    field: str | None = None  # of a CSV file, as it is written there, if it is a number
+
+
+@dataclass(frozen=True)
+class WrongArgument(Declared):
+    """A value is not what its receiver declares."""
+
+    takes: str  # the words between the value's name and the declared dtype
+
+
+@dataclass(frozen=True)
+class Coerced(Declared):
+    """Values were changed to fit the declaration."""
+
+    damage: Damage
+
+
+@dataclass(frozen=True)
+class MisreadKeys(Declared):
+    fails: bool = False
+
+
+class UnfinishedSave(Facts): ...
+
+
+# The call returned.
+
+
+class Discarded(Facts):
+    """The result of a conversion was thrown away."""
+
+
+@dataclass(frozen=True)
+class Untrained(Facts):
+    """A trainable tensor was converted."""
+
+    is_optimized: bool = False  # an optimizer holds the original
+
+
+@dataclass(frozen=True)
+class Truncated(Facts):
+    value: float
+
+
+@dataclass(frozen=True)
+class Merged(Facts):
+    """Whole numbers became floats that cannot tell them apart."""
+
+    distinct_before: int
+    distinct_after: int
+
+
+@dataclass(frozen=True)
+class RoundedEarlier(Facts):
+    """Whole numbers come back out of a float dtype that was too narrow for them."""
+
+    largest: float
+
+
+@dataclass(frozen=True)
+class Narrowed(Facts):
+    dtype: str
+    damage: Damage
+    is_64_bit_mode: bool = False
+
+
+@dataclass(frozen=True)
+class LateCast(Facts):
+    """Numbers were widened after their digits were lost."""
+
+    damage: Damage
+
+
+@dataclass(frozen=True)
+class Wrapped(Facts):
+    exact: int
+
+
+class InvertedBytes(Facts): ...
+
+
+class Float64OnGpu(Facts): ...
+
+
+@dataclass(frozen=True)
+class RepeatedCopy(Facts):
+    size_in_bytes: int
+
+
+@dataclass(frozen=True)
+class GpuUnused(Facts):
+    questions: tuple[Span, ...]  # where the program looked for a GPU, in the order in which it did
