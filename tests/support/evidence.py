@@ -60,7 +60,7 @@ class Call:
     def _written_by(self, edits):
         lines = self._file.lines
         text = "".join(lines)
-        for edit in reversed(sorted(edits, key=lambda each: each.span)):
+        for edit in sorted(edits, key=lambda each: each.span)[::-1]:
             ends = (edit.span.line, edit.span.column), (edit.span.end_line, edit.span.end_column)
             start, end = (len("".join(lines[: line - 1])) + column - 1 for line, column in ends)
             text = text[:start] + edit.text + text[end:]
