@@ -66,7 +66,7 @@ def test_the_table_agrees_with_the_installed_header(virtual_cuda):
     if not script["installed_header"]().exists():
         pytest.skip("this PyTorch has no headers")
     listed = script["lists_in"](script["installed_header"]())
-    in_use = set(autocast.policies())
+    in_use = set(autocast.policies("cuda"))
     assert {name: set(getattr(autocast_table, name)) & in_use for name in listed} == listed
 
 
@@ -77,7 +77,7 @@ def test_no_file_of_pytorchs_is_read(virtual_cuda, monkeypatch):
 
 
 def test_every_operator_that_this_release_casts_has_a_policy(virtual_cuda):
-    policies = autocast.policies()
+    policies = autocast.policies("cuda")
     registered = {
         name.removeprefix("aten::")
         for name in torch._C._dispatch_get_all_op_names()

@@ -1,5 +1,6 @@
 """Puts the hooks into PyTorch, and takes them out again."""
 
+import sys
 import warnings
 from importlib.util import find_spec
 
@@ -9,10 +10,12 @@ from miscast.frameworks.common.active import serve
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.common.protocol import Host
 from miscast.frameworks.pytorch import releases
-from miscast.frameworks.pytorch.core import machine, ranks, tags
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.diagnosis import hooks, unused_gpu
+from miscast.frameworks.pytorch.diagnosis.observers import Diagnosis
 from miscast.frameworks.pytorch.intercept import dynamo, mode, serialization, sharing
-from miscast.frameworks.pytorch.virtual import installation
+from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
+from miscast.frameworks.pytorch.virtual.device import profiles
 from miscast.model.evidence import Evidence
 
 
@@ -20,6 +23,7 @@ class PyTorchAdapter:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._patches = Patches()
+        self._backend = Backend()
 
     def install(self) -> None:
         settings = self._host.settings
@@ -27,40 +31,40 @@ class PyTorchAdapter:
         if notice := releases.notice_for(torch.__version__):
             self._host.notice(notice)
         has_real_gpu = settings.virtual in ("auto", "off") and _has_real_gpu()
-        if settings.virtual == "auto":
-            machine.virtual = None if has_real_gpu else "cuda"
+        if settings.virtual != "off" and not has_real_gpu:
+            profile = profiles.MPS if settings.virtual == "mps" else profiles.CUDA
+            self._backend = VirtualBackend(profile, settings.gpus)
         else:
-            machine.virtual = None if settings.virtual == "off" else settings.virtual
-        if not machine.virtual:
             self._patches = dynamo.TransparentPatches()
-        machine.gpus = settings.gpus if machine.virtual == "cuda" else 0
-        device = machine.virtual or ("cuda" if has_real_gpu else "cpu")
-        self._host.describe_run({"torch": str(torch.__version__)}, device, machine.virtual is not None)
-        if not (machine.virtual or settings.track):
+        backend, patches, observer = self._backend, self._patches, Diagnosis(self._backend)
+        device = backend.virtual or ("cuda" if has_real_gpu else "cpu")
+        self._host.describe_run({"torch": str(torch.__version__)}, device, backend.virtual is not None)
+        if not (backend.virtual or settings.track):
             return
-        tags.install(self._patches)
-        if machine.virtual:
-            installation.install(self._patches)
-        serialization.install(self._patches)
-        sharing.install(self._patches)
-        hooks.install(self._patches)
+        backend.install(patches, observer)
+        serialization.install(patches, backend)
+        sharing.install(patches, backend)
+        hooks.install(patches, backend, observer)
         if settings.track and device != "cpu":
-            unused_gpu.install(self._patches)
+            unused_gpu.install(patches, device)
         if settings.recorded_calls is not None and find_spec("numpy"):  # digests are made with NumPy
             from miscast.frameworks.pytorch import results
 
-            results.install(self._patches)
-        mode.install(self._patches)
+            results.install(patches)
+        mode.install(patches, backend, observer)
 
     def uninstall(self) -> None:
         self._patches.undo()
-        machine.virtual = None
+        self._backend = Backend()
 
     def examine(self, error: BaseException) -> Evidence | None:
-        return hooks.examine(error)
+        return hooks.examine(self._backend, error)
 
     def rank(self) -> int | None:
-        return ranks.current()
+        distributed = sys.modules.get("torch.distributed")
+        if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
+            return None
+        return int(distributed.get_rank())
 
 
 def _has_real_gpu() -> bool:

@@ -20,7 +20,6 @@ from miscast.frameworks.common.recording import Recorder, is_due
 from miscast.frameworks.pytorch.core import modestack, tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
 from miscast.frameworks.pytorch.diagnosis import failures
-from miscast.frameworks.pytorch.intercept import mode
 from miscast.model.methods import CONVERSIONS
 from miscast.model.results import Digest, Peak, UpdatedTwice
 
@@ -53,14 +52,14 @@ def install(patches: Patches) -> None:
     patches.on_undo(register_optimizer_step_post_hook(_Steps(recorder).after_step).remove)
 
 
-class _RecordingMode(mode.WatchMode):
+class _RecordingMode(modestack.WatchMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder, self._arrivals = recorder, _Arrivals(recorder)
         self._repairs_seen = failures.tally.repairs
 
     def __torch_function__(self, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
-        if _state.is_reading or guard.state.busy or mode.handler_of(func) is call_through:
+        if _state.is_reading or guard.state.busy or self.handlers[func] is call_through:
             return super().__torch_function__(func, types, args, kwargs)
         name = name_of(func)
         _state.is_reading = name in _READERS  # printing a tensor reads it many times over

@@ -10,6 +10,9 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Handler = Callable[[Function, Args, Kwargs], Any]
 
+UNREPAIRED: Any = object()
+"""Stands for the result of a call that failed and was not repaired."""
+
 _MAX_REMEMBERED_TYPES = 4096
 
 
@@ -68,3 +71,7 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
 def call_through(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """The handler of a function that makes no tensor and takes any device."""
     return func(*args, **kwargs)
+
+
+def nothing(*args: object, **kwargs: object) -> None:
+    """Stands in for a function that has nothing to do on a virtual device."""

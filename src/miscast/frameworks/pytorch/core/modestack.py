@@ -1,19 +1,60 @@
-"""Our place on PyTorch's per-thread stack of function modes. All use of that private stack is here."""
+"""Our function mode, and its place on PyTorch's per-thread stack of them. All use of that private stack is here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from miscast.frameworks.pytorch.core.calls import UNREPAIRED, Args, Function, Handler, Kwargs, call_through
 
 depth = torch._C._len_torch_function_stack
 _mode_at = torch._C._get_function_stack_at
 _push = torch._C._push_on_torch_function_stack
 _pop = torch._C._pop_torch_function_stack
+_STOCK_OVERRIDES = (None, vars(Tensor)["__torch_function__"].__func__, torch._C._disabled_torch_function_impl)
 
-ours = TorchFunctionMode()
-"""Replaced by the real one when `mode`, which needs this module, is imported."""
+
+class _NoHandlers(dict[Function, Handler]):
+    def __missing__(self, func: Function) -> Handler:
+        return call_through
+
+
+class HasOwnOverride(dict[tuple[type, ...], bool]):
+    def __missing__(self, types: tuple[type, ...]) -> bool:
+        overrides = (getattr(cls, "__torch_function__", None) for cls in types)
+        self[types] = found = any(getattr(each, "__func__", each) not in _STOCK_OVERRIDES for each in overrides)
+        return found
+
+
+class WatchMode(TorchFunctionMode):
+    """Every tensor operation passes through it. A thread keeps it from run to run, so a run only lends it handlers."""
+
+    def __init__(self) -> None:
+        self.handlers: Mapping[Function, Handler] = _NoHandlers()
+        self.failed: Function = lambda *call: UNREPAIRED
+        self.has_own_override = HasOwnOverride()
+
+    def __torch_function__(self, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        if types and self.has_own_override[types] and torch._C._is_torch_function_enabled():
+            return NotImplemented  # the operand's class goes first, with the mode on, and what it calls comes back here
+        handler = self.handlers[func]
+        if kwargs is None:
+            kwargs = {}
+        if handler is call_through:
+            return func(*args, **kwargs)
+        try:
+            return handler(func, args, kwargs)
+        except Exception as error:
+            result = self.failed(error, handler, func, args, kwargs)
+            if result is UNREPAIRED:
+                raise
+            return result
+
+
+ours = WatchMode()
 
 
 def is_on() -> bool:

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from miscast.frameworks.common.lineage import Link, link
-from miscast.frameworks.pytorch.core import machine
 from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES, dtype_of, link_of
 from miscast.model.methods import CASTS
 from miscast.model.origins import How
@@ -30,26 +29,28 @@ _OUR_FRAMES = 3  # the tracer, the handler and the mode lie between us and the p
 _any_autocast_but_mps = torch._C._is_any_autocast_enabled
 
 
-def autocast_is_on() -> bool:
-    return _any_autocast_but_mps() or (machine.virtual == "mps" and torch.is_autocast_enabled("mps"))
+def autocast_is_on(device: str | None) -> bool:
+    return _any_autocast_but_mps() or (device in ("mps:0", "mps") and torch.is_autocast_enabled("mps"))
 
 
 @cache
-def tracer(name: str) -> Tracer:
+def tracer(name: str, is_virtual: bool) -> Tracer:
     if name in CASTS or name == "_to_copy":
         return partial(_derived, How.CAST, name)
     if name in _CHOOSE_THEIR_DTYPE:
         return partial(_derived, How.COMPUTED, name)
     if name.endswith("_like") or name.startswith("new_") or name == "new":
         return partial(_derived, How.LIKE, name)
-    return partial(_computed, name, name.strip("_") in _PROMOTING)
+    return partial(_computed, name, name.strip("_") in _PROMOTING, is_virtual)
 
 
 def _derived(how: How, name: str, dtype: torch.dtype, operands: list[Tensor], device: str | None) -> Link:
     return link(how, name, here_with_callers(skip=_OUR_FRAMES), dtype, device, link_of(operands[0]))
 
 
-def _computed(name: str, promotes: bool, dtype: torch.dtype, operands: list[Tensor], device: str | None) -> Link | None:
+def _computed(
+    name: str, promotes: bool, is_virtual: bool, dtype: torch.dtype, operands: list[Tensor], device: str | None
+) -> Link | None:
     lead, others = None, 0
     for operand in operands:
         cls = type(operand)
@@ -71,12 +72,12 @@ def _computed(name: str, promotes: bool, dtype: torch.dtype, operands: list[Tens
         if other is not None and other.device == device and dtype_of(operand) is dtype:
             return other
     if chain is None:  # this line did not choose the dtype, so it is no origin; only a virtual device must be kept
-        return link(How.COMPUTED, name, None, dtype, device) if machine.virtual and device else None
+        return link(How.COMPUTED, name, None, dtype, device) if is_virtual and device else None
     return link(How.COMPUTED, name, here(_OUR_FRAMES), dtype, device, chain)
 
 
 def _new_dtype(name: str, dtype: torch.dtype, operands: list[Tensor], device: str | None) -> Link:
-    if dtype.is_floating_point and autocast_is_on():
+    if dtype.is_floating_point and autocast_is_on(device):
         for operand in operands:
             if dtype_of(operand).is_floating_point:
                 return link(How.CAST, "autocast", here(_OUR_FRAMES), dtype, device, link_of(operand))

@@ -1,7 +1,12 @@
-"""The one thing that a tensor carries: a link, kept on its storage so that views and `.data` share it."""
+"""What a tensor carries: its link, and whether it is pinned.
 
+The record is the storage's own Python object, so views and `.data` share it, and it is freed with the storage.
+"""
+
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -9,7 +14,6 @@ from torch.nn import Parameter
 
 from miscast.frameworks.common.lineage import Link, link
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine
 from miscast.model.origins import How
 from miscast.source.sites import here_with_callers
 
@@ -22,9 +26,12 @@ _untyped_storage: Any = torch._C.TensorBase.untyped_storage
 _link_on = attrgetter("_miscast_link")
 _functorch = torch._C._functorch
 
+_allocated: set[ref[Any]] = set()  # the live storages that are not on the CPU; like their links, it outlasts a run
+_free = _allocated.discard
 
-def install(patches: Patches) -> None:
-    patches.set(torch.UntypedStorage, "_miscast_link", None)
+
+def install(patches: Patches, is_virtual: bool) -> None:
+    patches.set_all(torch.UntypedStorage, _miscast_link=None, _miscast_hides_device=is_virtual)
 
 
 def storage_of(tensor: Tensor) -> Any:
@@ -70,7 +77,7 @@ def link_of(tensor: Tensor) -> Link | None:
             return _untyped_storage(tensor)._miscast_link  # type: ignore[no-any-return]
     except (RuntimeError, AttributeError):
         pass
-    return getattr(storage_of(tensor), "_miscast_link", None)
+    return storage_link(storage_of(tensor))
 
 
 def links_of(tensors: list[Tensor]) -> set[Link | None]:
@@ -83,13 +90,37 @@ def links_of(tensors: list[Tensor]) -> set[Link | None]:
 
 def set_link(tensor: Tensor, chain: Link | None) -> None:
     try:
-        if type(tensor) in PLAIN_TYPES:
-            _untyped_storage(tensor)._miscast_link = chain
-            return
+        storage = _untyped_storage(tensor) if type(tensor) in PLAIN_TYPES else storage_of(tensor)
     except RuntimeError:
-        pass
+        storage = storage_of(tensor)
+    if storage is not None:
+        set_storage_link(storage, chain)
+
+
+def set_storage_link(storage: Any, chain: Link | None) -> None:
+    storage._miscast_link = chain
+    if chain is not None and chain.device != "cpu":
+        _allocated.add(ref(storage, _free))
+
+
+def storage_link(storage: Any) -> Link | None:
+    return getattr(storage, "_miscast_link", None)
+
+
+def allocations() -> Iterator[tuple[str | None, int]]:
+    """The device and the size in bytes of each live storage that has been off the CPU."""
+    for reference in _allocated.copy():
+        if (storage := reference()) is not None and (chain := storage_link(storage)) is not None:
+            yield chain.device, storage.nbytes()
+
+
+def is_pinned(tensor: Tensor) -> bool:
+    return getattr(storage_of(tensor), "_miscast_pinned", False)
+
+
+def pin(tensor: Tensor) -> None:
     if (storage := storage_of(tensor)) is not None:
-        storage._miscast_link = chain
+        storage._miscast_pinned = True
 
 
 def shares_storage(tensor: Tensor, others: list[Tensor]) -> bool:
@@ -117,7 +148,7 @@ def real_device_of(tensor: Tensor) -> str:
 
 def device_of(tensor: Tensor) -> str | None:
     """The device that the program believes the tensor is on, or None when that is unknown."""
-    if not machine.virtual:
+    if not getattr(torch.UntypedStorage, "_miscast_hides_device", False):
         return real_device_of(tensor)
     chain = link_of(tensor)
     if chain is not None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from miscast.frameworks.common.trial_casts import Casts, conversions_of, worth_trying
-from miscast.frameworks.pytorch.core import machine, tags
+from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, with_values
 from miscast.frameworks.pytorch.diagnosis.facts import dtype_name, summarise
@@ -78,8 +78,7 @@ def untouched(args: Args, kwargs: Kwargs) -> Iterator[None]:
     """Leaves the random streams, and the program's warnings, as they were."""
     generators = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)]
     generators.append(torch.default_generator)
-    if not machine.virtual:
-        generators += torch.cuda.default_generators
+    generators += [each for each in torch.cuda.default_generators if type(each) is torch._C.Generator]  # real ones
     with torch._C.DisableTorchFunction():
         states = [generator.get_state() for generator in generators]
     try:

@@ -1,37 +1,28 @@
 """What happens when an intercepted call raises. Everything that takes time to import waits for the first failure."""
 
-from traceback import walk_tb
 from types import SimpleNamespace
 from typing import Any
 
 from miscast.frameworks.common import active, guard
-from miscast.frameworks.pytorch.core import machine
-from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs
+from miscast.frameworks.pytorch.core.backend import Backend
+from miscast.frameworks.pytorch.core.calls import UNREPAIRED, Args, Function, Handler, Kwargs
 from miscast.frameworks.pytorch.virtual import gaps
 
-_INTERCEPTORS = (__name__, "miscast.frameworks.pytorch.intercept.mode")
-
-UNREPAIRED: Any = object()
 MAX_REPAIRS_PER_CALL = 3
 tally = SimpleNamespace(repairs=0)
 
 
-def was_submitted(error: BaseException) -> bool:
-    """Whether the error came out of an intercepted call."""
-    return any(frame.f_globals.get("__name__") in _INTERCEPTORS for frame, _ in walk_tb(error.__traceback__))
-
-
-def recover(error: Exception, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Any:
+def recover(backend: Backend, error: Exception, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Any:
     """Report the failure. Returns the result of the repaired call, or `UNREPAIRED`, and then the caller re-raises."""
-    if guard.state.busy or not (machine.virtual or active.host.settings.track):
+    if guard.state.busy or not (backend.virtual or active.host.settings.track):
         return UNREPAIRED
-    if gaps.excuse_if_ours(error):
+    if gaps.excuse_if_ours(backend.virtual, error):
         return UNREPAIRED
     call = None
     with guard.investigating():
         from miscast.frameworks.pytorch.diagnosis.repairs import FailedCall
 
-        call = FailedCall(handler, func, args, kwargs)
+        call = FailedCall(backend, handler, func, args, kwargs)
     try:
         for _ in range(MAX_REPAIRS_PER_CALL):
             is_repaired = False
@@ -53,18 +44,3 @@ def recover(error: Exception, handler: Handler, func: Function, args: Args, kwar
         return UNREPAIRED
     finally:
         del error  # its traceback may lead back here, and the cycle would keep the program's frames alive
-
-
-def watched(func: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function that the mode cannot see, so that its failure is diagnosed from these arguments."""
-    try:
-        return func(*args, **kwargs)
-    except Exception as error:
-        result = recover(error, _call, func, args, kwargs)
-        if result is UNREPAIRED:
-            raise
-        return result
-
-
-def _call(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    return func(*args, **kwargs)

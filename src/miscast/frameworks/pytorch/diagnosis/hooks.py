@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,14 +10,16 @@ from torch._utils import ExceptionWrapper
 
 from miscast.frameworks.common import active, guard
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.diagnosis import conversion_checks, failures, loaders, losses, modules
+from miscast.frameworks.pytorch.core.backend import Backend
+from miscast.frameworks.pytorch.core.observer import Observer, was_submitted
+from miscast.frameworks.pytorch.diagnosis import conversion_checks, loaders, losses, modules
 from miscast.frameworks.pytorch.virtual import gaps
 from miscast.model.evidence import Evidence
 
 _STOCK_RECURRENT_FORWARDS = (nn.RNN.forward, nn.LSTM.forward, nn.GRU.forward)
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, backend: Backend, observer: Observer) -> None:
     modules.install(patches)
     loaders.install(patches)
     if active.host.settings.counts_steps:
@@ -24,15 +27,15 @@ def install(patches: Patches) -> None:
 
         steps.install(patches)
     patches.wrap(nn.Module, "_apply", _convert_module)
-    patches.wrap(ExceptionWrapper, "__init__", _wrap_workers_error)
+    patches.wrap(ExceptionWrapper, "__init__", partial(_wrap_workers_error, backend))
     if active.host.settings.keep_going:
-        patches.set(nn.RNNBase, "__call__", _call_recurrent)
+        patches.set(nn.RNNBase, "__call__", lambda *args, **kwargs: _call_recurrent(observer, *args, **kwargs))
     patches.on_undo(losses.forget)
 
 
-def examine(error: BaseException) -> Evidence | None:
+def examine(backend: Backend, error: BaseException) -> Evidence | None:
     with guard.investigating():
-        if gaps.excuse_if_ours(error) or gaps.excuse_if_native(error):
+        if gaps.excuse_if_ours(backend.virtual, error) or gaps.excuse_if_native(backend.virtual, error):
             return None
         from miscast.frameworks.pytorch.diagnosis import postmortem
 
@@ -47,15 +50,15 @@ def _convert_module(original: Callable[..., nn.Module], module: nn.Module, /, *a
     return converted
 
 
-def _wrap_workers_error(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+def _wrap_workers_error(backend: Backend, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     """A worker's error reaches the program as text, so this is the last chance to look at its frames."""
     original(*args, **kwargs)
     error = sys.exception()
-    if error is not None and not failures.was_submitted(error) and (evidence := examine(error)) is not None:
+    if error is not None and not was_submitted(error) and (evidence := examine(backend, error)) is not None:
         active.host.judge(evidence, error)
 
 
-def _call_recurrent(layer: nn.RNNBase, /, *args: Any, **kwargs: Any) -> Any:
+def _call_recurrent(observer: Observer, layer: nn.RNNBase, /, *args: Any, **kwargs: Any) -> Any:
     """Recurrent layers refuse a wrong dtype in Python, before any call that the mode could repair."""
     weight = layer._parameters.get("weight_ih_l0")  # reading the attribute would run a parametrization once more
     sequence = args[0] if args and _reaches_stock_forward(layer) else None
@@ -65,7 +68,7 @@ def _call_recurrent(layer: nn.RNNBase, /, *args: Any, **kwargs: Any) -> Any:
             layer.check_input(input.unsqueeze(1) if input.dim() == 2 else input, None)
             return input
 
-        args = (failures.watched(check_input, sequence, weight), *args[1:])
+        args = (observer.watched(check_input, sequence, weight), *args[1:])
     return super(nn.RNNBase, layer).__call__(*args, **kwargs)
 
 

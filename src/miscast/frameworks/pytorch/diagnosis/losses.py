@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from miscast.frameworks.common import active, guard
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.source.sites import Site, here_with_callers
@@ -35,7 +36,7 @@ def failing_in_backward() -> Evidence | None:
     return entered
 
 
-def watching(handler: Handler) -> Handler:
+def watching(backend: Backend, handler: Handler) -> Handler:
     def observe(func: Function, args: Args, kwargs: Kwargs) -> Any:
         result = handler(func, args, kwargs)
         if len(args) < 2 or args[0].dtype is args[1].dtype or not result.requires_grad or guard.state.busy:
@@ -45,7 +46,7 @@ def watching(handler: Handler) -> Handler:
             if key not in _suspects:
                 _suspects[key] = _rehearse(handler, func, args, kwargs)
         suspect = _suspects.get(key)
-        return result if suspect is None else _marked(result, suspect, handler, func, args, kwargs)
+        return result if suspect is None else _marked(backend, result, suspect, handler, func, args, kwargs)
 
     return observe
 
@@ -75,7 +76,9 @@ def _rehearse(handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> S
     return None
 
 
-def _marked(loss: Tensor, suspect: Suspect, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Tensor:
+def _marked(
+    backend: Backend, loss: Tensor, suspect: Suspect, handler: Handler, func: Function, args: Args, kwargs: Kwargs
+) -> Tensor:
     """Nothing is a fault until the gradient is asked for, and a backward pass cannot be run twice."""
     evidence, error = suspect
     if not active.host.settings.keep_going:
@@ -86,7 +89,7 @@ def _marked(loss: Tensor, suspect: Suspect, handler: Handler, func: Function, ar
 
     converted = list(args)
     for conversion in evidence.remedies[0].conversions if evidence.remedies else ():
-        converted[conversion.operand] = convert(args[conversion.operand], conversion)
+        converted[conversion.operand] = convert(backend, args[conversion.operand], conversion)
     repaired = handler(func, tuple(converted), kwargs)
 
     def submit(_: Tensor) -> None:
@@ -94,5 +97,5 @@ def _marked(loss: Tensor, suspect: Suspect, handler: Handler, func: Function, ar
             raise RuntimeError(str(error))
 
     repaired.register_hook(submit)
-    marked: Tensor = convert(repaired, Conversion(0, str(loss.dtype).removeprefix("torch.")))
+    marked: Tensor = convert(backend, repaired, Conversion(0, str(loss.dtype).removeprefix("torch.")))
     return marked

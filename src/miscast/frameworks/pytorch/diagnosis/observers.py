@@ -1,12 +1,15 @@
-"""Attaches the checks for faults that raise nothing to the few functions that can commit them."""
+"""Receives what the hooks see, and attaches the checks for faults that raise nothing to the functions concerned."""
 
 from typing import Any
 
 from torch import Tensor
 
-from miscast.frameworks.common import active
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.common.lineage import Link
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
-from miscast.frameworks.pytorch.diagnosis import conversion_checks, losses, value_checks
+from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.diagnosis import conversion_checks, failures, losses, stray_gradients, value_checks
 from miscast.model.methods import CONVERSIONS
 
 _ARITHMETIC = [
@@ -25,25 +28,45 @@ _AFTER = {
 }
 
 
-def observed(func: Function, handler: Handler) -> Handler:
-    name = name_of(func)
-    if not active.host.settings.track or getattr(func, "__name__", None) != name:
-        return handler
-    if name in _ARITHMETIC:
-        return _checking_small_integers(handler, name)
-    if name in losses.MIXING_LOSSES:
-        return losses.watching(handler)
-    check = _AFTER.get(name)
-    if check is None:
-        return handler
+class Diagnosis(Observer):
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
-    def observe(func: Function, args: Args, kwargs: Kwargs) -> Any:
-        result = handler(func, args, kwargs)
-        if (args and result is not args[0]) or check is value_checks.after_write:
-            check(name, args, kwargs, result)
-        return result
+    def failed(self, error: Exception, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Any:
+        try:
+            return failures.recover(self._backend, error, handler, func, args, kwargs)
+        finally:
+            del error  # its traceback may lead back here, and the cycle would keep the program's frames alive
 
-    return observe
+    def gradient_strayed(self, node: str, gradient: Tensor, input_chain: Link) -> None:
+        if input_chain.device is not None:
+            with guard.investigating():
+                stray_gradients.remember(node, gradient, input_chain)
+
+    def recognises(self, error: Exception) -> bool:
+        from miscast.frameworks.pytorch.diagnosis.symptoms import symptom_of
+
+        return symptom_of(error) is not None
+
+    def observed(self, func: Function, handler: Handler) -> Handler:
+        name = name_of(func)
+        if not active.host.settings.track or getattr(func, "__name__", None) != name:
+            return handler
+        if name in _ARITHMETIC:
+            return _checking_small_integers(handler, name)
+        if name in losses.MIXING_LOSSES:
+            return losses.watching(self._backend, handler)
+        check = _AFTER.get(name)
+        if check is None:
+            return handler
+
+        def observe(func: Function, args: Args, kwargs: Kwargs) -> Any:
+            result = handler(func, args, kwargs)
+            if (args and result is not args[0]) or check is value_checks.after_write:
+                check(name, args, kwargs, result)
+            return result
+
+        return observe
 
 
 def _checking_small_integers(handler: Handler, name: str) -> Handler:

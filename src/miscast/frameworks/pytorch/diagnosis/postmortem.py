@@ -12,7 +12,8 @@ from torch.nn import Module
 
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, tensors_in
-from miscast.frameworks.pytorch.diagnosis import facts, failures, symptoms
+from miscast.frameworks.pytorch.core.observer import was_submitted
+from miscast.frameworks.pytorch.diagnosis import facts, symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, role_of, slots_of
 from miscast.frameworks.pytorch.diagnosis.gather import facts_of, gather
 from miscast.frameworks.pytorch.diagnosis.modules import parameters_of
@@ -143,7 +144,7 @@ def _mismatch(
     if symptom is None or (is_raised_here and frame.module.partition(".")[0] != "torch"):
         return None  # a program's own checks are its own business
     is_generic = symptom in (DeviceFault, DtypeFault, ShapeFault)
-    if is_generic and (failures.was_submitted(error) or not symptoms.is_confirmed(symptom, error)):
+    if is_generic and (was_submitted(error) or not symptoms.is_confirmed(symptom, error)):
         return None
     if symptom is NonLeaf:
         moved = [each for each in frame.variables.values() if isinstance(each, Tensor) and not each.is_leaf]

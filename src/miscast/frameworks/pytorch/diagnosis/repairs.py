@@ -10,11 +10,12 @@ from torch import Tensor
 
 from miscast.frameworks.common import active, evidence_cache
 from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.diagnosis import experiments, facts, losses, misleading, stray_gradients, symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, slots_of, with_values
 from miscast.frameworks.pytorch.diagnosis.gather import facts_of, gather
-from miscast.frameworks.pytorch.intercept import handlers
+from miscast.frameworks.pytorch.intercept import moves
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import DeviceFault, DtypeFault, Facts, ObjectArray, ShapeFault
 from miscast.model.operands import Role
@@ -25,7 +26,8 @@ from miscast.source.handlers import Fate, fate_of, unrepairable_if_kept
 
 
 class FailedCall:
-    def __init__(self, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> None:
+    def __init__(self, backend: Backend, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> None:
+        self._backend = backend
         self._handler, self._func, self._args, self._kwargs = handler, func, args, kwargs
         self._result_dtype: str | None = None
         self._write_backs: list[tuple[Tensor, Tensor]] = []
@@ -61,7 +63,11 @@ class FailedCall:
                 continue
             if (key := (id(slot.value), conversion.dtype, conversion.device)) not in copies:
                 is_for_numpy = name_of(self._func) in ("numpy", "__array__") and conversion.device == "cpu"
-                copies[key] = _seen_from_cpu(slot.value) if is_for_numpy else convert(slot.value, conversion)
+                copies[key] = (
+                    _seen_from_cpu(self._backend, slot.value)
+                    if is_for_numpy
+                    else convert(self._backend, slot.value, conversion)
+                )
             converted[slot] = copies[key]
             if slot.role is Role.DESTINATION and conversion.dtype:
                 with torch._C.DisableTorchFunction():
@@ -79,7 +85,7 @@ class FailedCall:
                 original.copy_(stand_in)
             result = original if result is stand_in else result
         if self._result_dtype and isinstance(result, Tensor):
-            return convert(result, Conversion(0, self._result_dtype))
+            return convert(self._backend, result, Conversion(0, self._result_dtype))
         return result
 
     def _concerned(self, slots: list[Slot], symptom: type[Facts], error: Exception) -> list[Slot]:
@@ -135,23 +141,23 @@ def demanded_move(evidence: Evidence, error: BaseException) -> tuple[Repair, ...
     return (Repair(tuple(Conversion(at, device=device) for at in strays)),) if device and strays else None
 
 
-def convert(tensor: Tensor, conversion: Conversion) -> Tensor:
+def convert(backend: Backend, tensor: Tensor, conversion: Conversion) -> Tensor:
     """A differentiable conversion, as the program's own `.to(...)` would be."""
     options = {"dtype": getattr(torch, conversion.dtype)} if conversion.dtype else {}
     options |= {"device": conversion.device} if conversion.device else {}
     with torch._C.DisableTorchFunction():
-        converted: Tensor = handlers.handler_for(Tensor.to)(Tensor.to, (tensor,), options)
+        converted: Tensor = moves.handlers(backend)[Tensor.to](Tensor.to, (tensor,), options)
     return converted
 
 
-def _seen_from_cpu(tensor: Tensor) -> Tensor:
+def _seen_from_cpu(backend: Backend, tensor: Tensor) -> Tensor:
     """On a CPU, a write to a tensor's array changes the tensor. On a virtual GPU we can keep that meaning."""
     with torch._C.DisableTorchFunction(), suppress(RuntimeError, TypeError):  # such as a dtype that NumPy lacks
         if tensor.is_cpu:
             alias = torch.from_numpy(tensor.numpy())
             tags.record(alias, How.MOVED, "to", "cpu", tags.link_of(tensor))
             return alias
-    return convert(tensor, Conversion(0, device="cpu"))
+    return convert(backend, tensor, Conversion(0, device="cpu"))
 
 
 def _may_stay_on_cpu(slot: Slot) -> bool:

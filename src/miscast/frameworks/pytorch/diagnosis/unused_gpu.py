@@ -13,7 +13,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from miscast.frameworks.common import active, guard, lineage
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine
 from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.core.tags import device_of
 from miscast.model.evidence import Evidence
@@ -34,7 +33,7 @@ class _Seen:
     trains_elsewhere: bool = False
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, kind: str) -> None:
     """The verdict waits for the end of the run, since a later model may yet use the GPU."""
     seen = _Seen()
 
@@ -50,9 +49,9 @@ def install(patches: Patches) -> None:
     def conclude() -> None:
         atexit.unregister(conclude)
         with guard.investigating():
-            _report(seen)
+            _report(kind, seen)
 
-    if machine.virtual == "mps":
+    if kind == "mps":
         patches.wrap(torch.backends.mps, "is_available", asked)
     else:  # beneath `is_available` and `device_count`, which Dynamo must still recognise
         patches.wrap(torch.cuda, "_is_compiled", asked)
@@ -79,12 +78,12 @@ def _note_step(seen: _Seen, optimizer: Optimizer) -> None:
         seen.trains_elsewhere = places != {"cpu"}
 
 
-def _report(seen: _Seen) -> None:
+def _report(kind: str, seen: _Seen) -> None:
     if not (seen.questions and seen.first_step) or seen.trains_elsewhere:
         return
     if any(re.fullmatch(_ASKS_FOR_THE_CPU, str(argument)) for argument in sys.argv[1:]):
         return
-    if lineage.devices_seen() <= {"cpu", "meta", None} and (machine.virtual == "mps" or torch.cuda.device_count()):
+    if lineage.devices_seen() <= {"cpu", "meta", None} and (kind == "mps" or torch.cuda.device_count()):
         from miscast.model.facts import GpuUnused
 
         stack = tuple(map(span_of, (seen.first_step, *seen.questions)))

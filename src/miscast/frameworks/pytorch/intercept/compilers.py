@@ -12,13 +12,13 @@ from torch.utils._pytree import tree_leaves
 
 from miscast.frameworks.common import active
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine, modestack
+from miscast.frameworks.pytorch.core import modestack
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.tags import device_of, link_of, record, set_link, unseen
-from miscast.frameworks.pytorch.diagnosis import failures
 from miscast.frameworks.pytorch.intercept import dynamo, operators
 from miscast.frameworks.pytorch.virtual import gaps
-from miscast.frameworks.pytorch.virtual.device import devices
 from miscast.model.origins import How
 
 _NAMES_A_GPU = re.compile(r'(aten|prim)::cuda|Device\?? = prim::Constant\[value="(cuda|mps)')
@@ -27,19 +27,41 @@ _MOVES = re.compile(r"aten::(to|type_as)\(")
 _TENSOR_SLOTS: tuple[Any, ...] = (torch._C.ParameterDict, torch._C.BufferDict)
 _MAX_GRAPHS = 256
 
-_graphs: dict[object, str] = {}
 
+def install(patches: Patches, backend: Backend, observer: Observer) -> None:
+    runs_eagerly = backend.virtual or active.host.settings.keep_going  # neither can reach inside a graph
+    stances: list[Any] = []
 
-def install(patches: Patches) -> None:
-    if _runs_eagerly():
-        patches.wrap(torch, "compile", _compile)
-    patches.wrap(torch.export, "export", _export)
-    patches.when_imported("torch._dynamo", partial(_install_in_dynamo, patches))
+    def compile_nothing(compile: Function, *args: Any, **kwargs: Any) -> Any:
+        """The program still gets its wrapper, whose name is in the keys of a state dict."""
+        if not stances:
+            if not backend.virtual:
+                active.host.notice(
+                    "`torch.compile` runs eagerly in this trial, so that faults inside it can be repaired"
+                )
+            stances.append(torch.compiler.set_stance("force_eager"))
+        return compile(*args, **kwargs)
+
+    def install_in_dynamo(module: Any) -> None:
+        """Dynamo's own entry points would trace our mode along with the program."""
+        if runs_eagerly:
+            patches.wrap(module, "optimize", compile_nothing)
+        else:
+            dynamo.install(patches, observer, module)
+        for name in ("explain", "export"):
+            patches.wrap(module, name, partial(_analyse, backend, f"torch._dynamo.{name}"))
+
+    if runs_eagerly:
+        patches.wrap(torch, "compile", compile_nothing)
+        patches.on_undo(lambda: stances and stances[0].__exit__(None, None, None))
+    patches.wrap(torch.export, "export", partial(_export, backend))
+    patches.when_imported("torch._dynamo", install_in_dynamo)
     for name in ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"):
         patches.wrap(torch.overrides, name, _has_torch_function)
         _register_script_builtin(getattr(torch.overrides, name), patches)
+    call_script = partial(_call_script, backend, observer, {})
     for cls in (torch._C.ScriptFunction, torch._C.ScriptMethod):
-        patches.wrap(cls, "__call__", _call_script)
+        patches.wrap(cls, "__call__", call_script)
     for name in ("_wrap_functional_tensor", "_unwrap_functional_tensor"):
         patches.wrap(torch._functorch.eager_transforms, name, _keep_link)
     patches.wrap(torch._library.custom_ops.CustomOpDef, "register_kernel", _register_kernel)
@@ -48,34 +70,17 @@ def install(patches: Patches) -> None:
     describe = checks["default"]
     checks["default"] = lambda tensor: _unwatched(describe, tensor)
     patches.on_undo(lambda: checks.update(default=describe))
-    patches.on_undo(_graphs.clear)
-    patches.on_undo(_restore_stance)
 
 
-def _runs_eagerly() -> bool:
-    """Neither a virtual device nor a repair can reach inside a graph."""
-    return bool(machine.virtual) or active.host.settings.keep_going
-
-
-def _install_in_dynamo(patches: Patches, module: Any) -> None:
-    """Dynamo's own entry points would trace our mode along with the program."""
-    if _runs_eagerly():
-        patches.wrap(module, "optimize", _compile)
-    else:
-        dynamo.install(patches, module)
-    for name in ("explain", "export"):
-        patches.wrap(module, name, partial(_analyse, f"torch._dynamo.{name}"))
-
-
-def _analyse(name: str, analyse: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _analyse(backend: Backend, name: str, analyse: Function, /, *args: Any, **kwargs: Any) -> Any:
     """These take a function and then its inputs, in one call or in two."""
     if not modestack.is_on():  # `torch.export` may call them itself
         return analyse(*args, **kwargs)
     with modestack.suspended(), torch.compiler.set_stance("default"):
         result = analyse(*args, **kwargs)
     if isfunction(result):
-        return partial(_analyse, name, result)
-    if machine.virtual:
+        return partial(_analyse, backend, name, result)
+    if backend.virtual:
         active.host.unchecked(f"checking devices inside `{name}` is not supported on the virtual GPU")
     return result
 
@@ -108,31 +113,12 @@ def _register_kernel(register: Function, operator: Any, device_types: Any, fn: F
     return decorate if fn is None else decorate(fn)
 
 
-class _Stance:
-    changed: Any = None
-
-
-def _compile(compile: Function, *args: Any, **kwargs: Any) -> Any:
-    """The program still gets its wrapper, whose name is in the keys of a state dict, but nothing is compiled."""
-    if _Stance.changed is None:
-        if not machine.virtual:
-            active.host.notice("`torch.compile` runs eagerly in this trial, so that faults inside it can be repaired")
-        _Stance.changed = torch.compiler.set_stance("force_eager")
-    return compile(*args, **kwargs)
-
-
-def _restore_stance() -> None:
-    if _Stance.changed is not None:
-        _Stance.changed.__exit__(None, None, None)
-        _Stance.changed = None
-
-
-def _export(export: Function, *args: Any, **kwargs: Any) -> Any:
+def _export(backend: Backend, export: Function, *args: Any, **kwargs: Any) -> Any:
     """Export traces with tensors of its own, which are on the real device. What it makes there belongs on the GPU."""
     with modestack.suspended(), torch.compiler.set_stance("default"):
         program = export(*args, **kwargs)
     held = tensors_in((*args[1:], *kwargs.values(), *program.state_dict.values()))
-    gpu = next(filter(devices.is_virtual, map(device_of, held)), None)
+    gpu = next(filter(backend.is_virtual, map(device_of, held)), None)
     if gpu is not None:
         active.host.unchecked("checking devices inside `torch.export` is not supported on the virtual GPU")
         for node in program.graph.nodes:
@@ -163,59 +149,67 @@ def _register_script_builtin(function: Function, patches: Patches) -> None:
     patches.on_undo(lambda: (_builtins._builtin_table or {}).pop(id(function), None))
 
 
-def _call_script(call: Function, script: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_script(
+    backend: Backend,
+    observer: Observer,
+    graphs: dict[object, str],
+    call: Function,
+    script: Any,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
     if not modestack.is_on():
         return call(script, *args, **kwargs)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         with modestack.suspended():
-            return _run_script(call, script, args, kwargs)
+            return _run_script(backend, _graph_of(graphs, script), call, script, args, kwargs)
 
     run.__name__ = script.name
-    return failures.watched(run, *args, **kwargs)
+    return observer.watched(run, *args, **kwargs)
 
 
-def _run_script(call: Function, script: Any, args: Args, kwargs: Kwargs) -> Any:
+def _run_script(backend: Backend, graph: str, call: Function, script: Any, args: Args, kwargs: Kwargs) -> Any:
     """Compiled code is judged as one operation on its arguments and on its module's tensors."""
-    graph = _graph_of(script)
-    if machine.virtual:
+    if backend.virtual:
         if _NAMES_A_GPU.search(graph):
-            return _run_naming_a_gpu(call, script, args, kwargs)
+            return _run_naming_a_gpu(backend, call, script, args, kwargs)
         given_device = any(isinstance(value, torch.device) for value in (*args, *kwargs.values()))
         if given_device or _MOVES_TO_CPU.search(graph):
-            return _run_unchecked(call, script, args, kwargs)
+            return _run_unchecked(backend, call, script, args, kwargs)
     inputs = tensors_in(tree_leaves((args, kwargs)))
     operands = inputs + _tensors_of(script)
     if not operands:
         return call(script, *args, **kwargs)
     if len({device_of(operand) for operand in operands} - {None}) > 1 and _MOVES.search(graph):
-        return _run_unchecked(call, script, args, kwargs)
+        return _run_unchecked(backend, call, script, args, kwargs)
 
     def result_and_its_tensors(*_: Tensor) -> tuple[Any, list[Any]]:
         result = call(script, *args, **kwargs)
         return result, tree_leaves(result)
 
-    return operators.operate_slowly("script", result_and_its_tensors, tuple(operands), {})[0]
+    return operators.operate_slowly(backend, "script", result_and_its_tensors, tuple(operands), {})[0]
 
 
-def _run_naming_a_gpu(call: Function, script: Any, args: Args, kwargs: Kwargs) -> Any:
+def _run_naming_a_gpu(backend: Backend, call: Function, script: Any, args: Args, kwargs: Kwargs) -> Any:
     """It may be in a branch that is not taken."""
     try:
-        return _run_unchecked(call, script, args, kwargs)
+        return _run_unchecked(backend, call, script, args, kwargs)
     except RuntimeError as error:
         if not re.search("CUDA|MPS|NVIDIA|cuda devices|mps devices", str(error)):
             raise
         gaps.refuse("TorchScript code that names a GPU")
 
 
-def _run_unchecked(call: Function, script: Any, args: Args, kwargs: Kwargs) -> Any:
+def _run_unchecked(backend: Backend, call: Function, script: Any, args: Args, kwargs: Kwargs) -> Any:
     def real(value: Any) -> Any:
-        return torch.device("cpu") if isinstance(value, torch.device) and devices.is_virtual(value.type) else value
+        return torch.device("cpu") if isinstance(value, torch.device) and value.type == backend.virtual else value
 
-    if machine.virtual:
+    if backend.virtual:
         active.host.unchecked("a move between devices inside TorchScript is not supported on the virtual GPU")
     result = call(script, *map(real, args), **{key: real(value) for key, value in kwargs.items()})
-    return map_tensors(_of_unknown_device, result) if machine.virtual else result
+    return map_tensors(_of_unknown_device, result) if backend.virtual else result
 
 
 def _of_unknown_device(tensor: Tensor) -> Tensor:
@@ -227,16 +221,16 @@ def _of_unknown_device(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _graph_of(script: Any) -> str:
+def _graph_of(graphs: dict[object, str], script: Any) -> str:
     key = (script.owner._type().qualified_name(), script.name) if isinstance(script, torch._C.ScriptMethod) else script
-    if key not in _graphs:
-        if len(_graphs) >= _MAX_GRAPHS:
-            _graphs.clear()
+    if key not in graphs:
+        if len(graphs) >= _MAX_GRAPHS:
+            graphs.clear()
         try:
-            _graphs[key] = str(script.inlined_graph)
+            graphs[key] = str(script.inlined_graph)
         except RuntimeError:  # a frozen module may hold constants that cannot be printed
-            _graphs[key] = ""
-    return _graphs[key]
+            graphs[key] = ""
+    return graphs[key]
 
 
 def _tensors_of(script: Any) -> list[Tensor]:

@@ -5,7 +5,7 @@ All use of Dynamo's private API for that is here.
 
 import os
 import threading
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from inspect import isfunction
 from typing import Any
 
@@ -17,6 +17,7 @@ from miscast.frameworks.common import guard
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
+from miscast.frameworks.pytorch.core.observer import Observer
 
 _PACKAGE = os.path.join(os.path.dirname(miscast.__file__), "")
 _RESUMED = "torch_dynamo_resume_in"
@@ -44,7 +45,7 @@ class TransparentPatches(Patches):
         self.set(owner, name, replacement)
 
 
-def install(patches: Patches, dynamo: Any) -> None:
+def install(patches: Patches, observer: Observer, dynamo: Any) -> None:
     def check_file(check: Function, filename: str | None, is_inlined_call: bool = False) -> Any:
         """Our hooks still run between graphs, and are never compiled as frames of their own."""
         if filename and filename.startswith(_PACKAGE) and not is_inlined_call:
@@ -52,13 +53,13 @@ def install(patches: Patches, dynamo: Any) -> None:
         return check(filename, is_inlined_call)
 
     patches.wrap(dynamo.trace_rules, "check_file", check_file)
-    patches.wrap(dynamo.eval_frame._TorchDynamoContext, "__call__", _compile)
+    patches.wrap(dynamo.eval_frame._TorchDynamoContext, "__call__", partial(_compile, observer))
     for name in ("apply", "apply_boxed"):
         if hasattr(BackwardCFunction, name):
             patches.wrap(BackwardCFunction, name, _backward)
 
 
-def _compile(compile: Function, context: Any, function: Any) -> Any:
+def _compile(observer: Observer, compile: Function, context: Any, function: Any) -> Any:
     """Every entry point ends here. For a module or a class, Dynamo comes back with its methods."""
     compiled = compile(context, function)
     if not isfunction(compiled):
@@ -72,7 +73,7 @@ def _compile(compile: Function, context: Any, function: Any) -> Any:
         try:
             return _unwatched(compiled, args, kwargs)
         except Exception as error:
-            _explain(error, vars(compiled)["_torchdynamo_orig_callable"], args, kwargs)
+            _explain(observer, error, vars(compiled)["_torchdynamo_orig_callable"], args, kwargs)
             raise
 
     vars(call)["_torchdynamo_wrapper_id"] = id(call)
@@ -106,11 +107,11 @@ def _unwatched(function: Function, args: Args, kwargs: Kwargs) -> Any:
             region.is_compiled = False
 
 
-def _explain(error: Exception, function: Function, args: Args, kwargs: Kwargs) -> None:
+def _explain(observer: Observer, error: Exception, function: Function, args: Args, kwargs: Kwargs) -> None:
     """A graph has no names or origins. An eager call meets the same fault in the mode's sight."""
     may_call = False
     with guard.investigating():
-        may_call = _may_call_again(error)
+        may_call = _may_call_again(observer, error)
     if may_call:
         try:
             with torch.compiler.set_stance("force_eager"):
@@ -120,12 +121,11 @@ def _explain(error: Exception, function: Function, args: Args, kwargs: Kwargs) -
                 eager_error.__context__, error.__cause__ = None, eager_error
 
 
-def _may_call_again(error: Exception) -> bool:
+def _may_call_again(observer: Observer, error: Exception) -> bool:
     """Only if the program does not go on, and nothing but graphs has run: a print or a write needs a graph break."""
-    from miscast.frameworks.pytorch.diagnosis.symptoms import symptom_of
     from miscast.source.frames import live_frames, traceback_frames
     from miscast.source.handlers import is_caught
 
     entered = [each.frame.f_code for each in traceback_frames(error.__traceback__) if each.is_users]
     is_first_graph = all(code in torch._dynamo.utils.orig_code_map and _RESUMED not in code.co_name for code in entered)
-    return is_first_graph and symptom_of(error) is not None and not is_caught(type(error), live_frames())
+    return is_first_graph and observer.recognises(error) and not is_caught(type(error), live_frames())

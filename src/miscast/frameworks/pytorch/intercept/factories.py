@@ -1,27 +1,28 @@
 """Calls that decide a tensor's device themselves: factories, conversions, and anything given `device=`."""
 
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from miscast.frameworks.pytorch.core import machine, modestack
-from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, argument, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core import modestack
+from miscast.frameworks.pytorch.core.backend import Backend
+from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, argument, map_tensors, tensors_in
 from miscast.frameworks.pytorch.core.tags import (
     device_of,
     dtype_of,
     link_of,
+    pin,
     real_device_of,
     record,
     set_link,
     shares_storage,
 )
 from miscast.frameworks.pytorch.intercept import moves
-from miscast.frameworks.pytorch.virtual import simulation
-from miscast.frameworks.pytorch.virtual.api import properties
-from miscast.frameworks.pytorch.virtual.device.devices import default_type, is_virtual
-from miscast.frameworks.pytorch.virtual.ops import dtypes, wording
+from miscast.frameworks.pytorch.virtual.backend import VirtualBackend, check_generator
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
+from miscast.frameworks.pytorch.virtual.ops import wording
 from miscast.model.origins import How
 
 _CONVERSIONS = frozenset({"tensor", "as_tensor", "asarray"})
@@ -40,33 +41,31 @@ def is_factory(func: Function, name: str) -> bool:
     return func in _constructors() or name == "new" or name.startswith("new_")
 
 
-def handler(name: str) -> Handler:
-    return partial(make, name)
-
-
-def make(name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
+def make(backend: Backend, name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
     source = _source(name, args, kwargs)
     if name == "new" and len(args) == 2 and torch.is_storage(args[1]):  # how a loader's worker makes room for a batch
         result = func(*args, **kwargs)
         set_link(result, link_of(result) or link_of(args[0]))
         return result
-    if machine.virtual:
-        return _make_virtually(name, func, args, kwargs, source)
+    if isinstance(backend, VirtualBackend):
+        return _make_virtually(backend, name, func, args, kwargs, source)
     result = func(*args, **kwargs)
     for output in tensors_in((result,)):
         if link_of(output) is None and not (source is not None and shares_storage(output, [source])):
-            _trace(output, name, source, real_device_of(output))
+            _trace(backend, output, name, source, real_device_of(output))
     return result
 
 
-def _make_virtually(name: str, func: Function, args: Args, kwargs: Kwargs, source: Tensor | None) -> Any:
+def _make_virtually(
+    backend: VirtualBackend, name: str, func: Function, args: Args, kwargs: Kwargs, source: Tensor | None
+) -> Any:
     out = kwargs.get("out")
     requested = kwargs.get("device")
     if requested is None and func in _constructors():
-        requested = modestack.default_device() or (default_type.device if source is None else None)
+        requested = modestack.default_device() or (backend.devices.of_default_type if source is None else None)
     if requested is not None:
-        device = properties.target_of(requested)
-        if is_virtual(device):
+        device = backend.devices.target_of(requested)
+        if is_gpu(device):
             kwargs = {**kwargs, "device": "cpu"}
         if isinstance(out, Tensor):
             _check_out(device, device_of(out))
@@ -77,10 +76,10 @@ def _make_virtually(name: str, func: Function, args: Args, kwargs: Kwargs, sourc
         _check_legacy_new(source, args, device)
     pinned = kwargs.get("pin_memory")
     if pinned:
-        if is_virtual(device):
+        if is_gpu(device):
             raise RuntimeError("Only dense CPU tensors can be pinned")
         kwargs = {**kwargs, "pin_memory": False}
-    simulation.check_generator(name, args, kwargs, device)
+    check_generator(name, args, kwargs, device)
     result = func(*args, **kwargs)
     if out is not None:
         return result
@@ -88,20 +87,20 @@ def _make_virtually(name: str, func: Function, args: Args, kwargs: Kwargs, sourc
 
     def place(output: Tensor) -> Tensor:
         real = real_device_of(output)
-        dtypes.require_supported(dtype_of(output), device)
+        backend.require_supported(dtype_of(output), device)
         if name.startswith("sparse_") and any(device_of(part) != device for part in inputs):
             output = _own_copy(output, kwargs)  # it shares the storage of its indices too
         elif inputs and shares_storage(output, inputs):
-            if device_of(output) == device or (device_of(output) is None and not is_virtual(device)):
+            if device_of(output) == device or (device_of(output) is None and not is_gpu(device)):
                 return output
             if kwargs.get("copy") is False:
                 raise ValueError(f"can't alias tensor from device '{device_of(output)}' to '{device}'.")
             output = _own_copy(output, kwargs)
-        elif name in ("as_tensor", "asarray") and is_virtual(device) and source is None:
+        elif name in ("as_tensor", "asarray") and is_gpu(device) and source is None:
             output = _own_copy(output, kwargs)  # it may share an array's memory
-        _trace(output, name, source, device if real == "cpu" else real)
+        _trace(backend, output, name, source, device if real == "cpu" else real)
         if pinned:
-            properties.pin(output)
+            pin(output)
         return output
 
     return map_tensors(place, result)
@@ -129,13 +128,13 @@ def _source(name: str, args: Args, kwargs: Kwargs) -> Tensor | None:
     return found if isinstance(found, Tensor) else None
 
 
-def _trace(output: Tensor, name: str, source: Tensor | None, device: str | None) -> None:
+def _trace(backend: Backend, output: Tensor, name: str, source: Tensor | None, device: str | None) -> None:
     if source is None:
         record(output, How.CONVERTED if name in _CONVERSIONS else How.MADE, name, device)
     elif name not in _COPIES:
         record(output, How.LIKE, name, device, link_of(source))
     elif device != device_of(source) or dtype_of(output) is not dtype_of(source):
-        moves.record_move(output, name, source, device)
+        moves.record_move(backend, output, name, source, device)
     else:
         set_link(output, link_of(source))
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine, modestack
-from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core import modestack
+from miscast.frameworks.pytorch.core.backend import Backend
+from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.tags import device_of, real_device_of
-from miscast.frameworks.pytorch.diagnosis import failures
 from miscast.frameworks.pytorch.intercept import operators
-from miscast.frameworks.pytorch.virtual.api import properties
-from miscast.frameworks.pytorch.virtual.device.devices import is_virtual
+from miscast.frameworks.pytorch.virtual.device.devices import device_named, is_gpu
 from miscast.frameworks.pytorch.virtual.ops import device_overrides, device_rules
 from miscast.frameworks.pytorch.virtual.ops.device_rules import Operand
 
@@ -28,31 +28,27 @@ _PARAMETERS = {"addcmul": ("self", "tensor1", "tensor2"), "lerp": ("self", "end"
 }
 
 
-def install(patches: Patches) -> None:
-    if machine.virtual:
-        patches.wrap(torch._C, "_group_tensors_by_device_and_dtype", _group)
+def install(patches: Patches, backend: Backend, observer: Observer) -> None:
+    if backend.virtual:
+        patches.wrap(torch._C, "_group_tensors_by_device_and_dtype", partial(_group, observer))
 
 
-def handler(name: str) -> Handler:
-    return partial(_for_each, name)
-
-
-def _for_each(name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
+def for_each(backend: Backend, name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
     values = (*args, *(value for key, value in kwargs.items() if key != "alpha"))  # which is read as a number
     lists = [value for value in values if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor)]
     shared = [value for value in values if isinstance(value, Tensor)]
     if shared and name.startswith("_foreach_addc"):  # its tensor of scalars is read on the CPU
-        if any(is_virtual(device := device_of(tensor)) and tensor.dim() for tensor in shared):
+        if any(backend.is_virtual(device := device_of(tensor)) and tensor.dim() for tensor in shared):
             raise RuntimeError(f"Expected scalars to be on CPU, got {device} instead.")
         shared = []
     elif shared and not _takes_a_tensor(name, kwargs):
         shared = []
     rows = [[*row, *shared] for row in zip(*lists, strict=False)]
-    places = [_judge(name, row) for row in rows] if machine.virtual else []
+    places = [_judge(name, row) for row in rows] if backend.virtual else []
     result = func(*args, **kwargs)
     if not name.endswith("_"):
         for index, (output, row) in enumerate(zip(tensors_in((result,)), rows, strict=False)):
-            operators.tag_outputs(name, row, [output], [places[index] if places else real_device_of(output)])
+            operators.tag_outputs(backend, name, row, [output], [places[index] if places else real_device_of(output)])
     return result
 
 
@@ -65,7 +61,7 @@ def _takes_a_tensor(name: str, kwargs: Kwargs) -> bool:
 
 def _judge(name: str, row: list[Tensor]) -> str | None:
     found = [device_of(tensor) for tensor in row]
-    if len(set(found)) == 1 or name == "_foreach_copy_" or not any(map(is_virtual, found)):
+    if len(set(found)) == 1 or name == "_foreach_copy_" or not any(map(is_gpu, found)):
         return found[0]
     operation = name.removeprefix("_foreach_").removesuffix("_")
     parameters = _PARAMETERS.get(operation, ())
@@ -83,7 +79,7 @@ def _judge(name: str, row: list[Tensor]) -> str | None:
     return device_rules.iterate(operands, scalars=0 if operation == "addcdiv" else 1)
 
 
-def _group(group: Function, lists: list[list[Tensor | None]], with_indices: bool = False) -> Any:
+def _group(observer: Observer, group: Function, lists: list[list[Tensor | None]], with_indices: bool = False) -> Any:
     """PyTorch groups by the real device, which would put every virtual one in the CPU's group."""
     if not modestack.is_on() or not lists or not lists[0]:
         return group(lists, with_indices)
@@ -93,9 +89,9 @@ def _group(group: Function, lists: list[list[Tensor | None]], with_indices: bool
         subset = [[tensors[index] for index in indices] if tensors else [] for tensors in lists]
         for row in zip(*filter(None, subset), strict=True):
             if not _may_be_grouped(*row):
-                failures.watched(_group_tensors_by_device_and_dtype, *row)
+                observer.watched(_group_tensors_by_device_and_dtype, *row)
         for (real, dtype), (members, within) in group(subset, with_indices).items():
-            key = properties.device_named(device or None) if real.type == "cpu" else real
+            key = device_named(device or None) if real.type == "cpu" else real
             grouped[key, dtype] = members, [indices[index] for index in within]
     return grouped
 

@@ -1,29 +1,29 @@
 """Autograd runs in C++, out of the mode's sight. A gradient takes its tensor's link wherever Python meets it."""
 
 import weakref
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from miscast.frameworks.common import guard
 from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine, modestack
+from miscast.frameworks.pytorch.core import modestack
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, argument, tensors_in
+from miscast.frameworks.pytorch.core.observer import Observer, was_submitted
 from miscast.frameworks.pytorch.core.tags import device_of, dtype_of, link_of, set_link, unseen
-from miscast.frameworks.pytorch.diagnosis import failures, stray_gradients
 from miscast.frameworks.pytorch.intercept import dynamo
-from miscast.frameworks.pytorch.virtual.device import devices
 from miscast.frameworks.pytorch.virtual.ops import kernels, wording
 
 _Base: Any = torch._C.TensorBase
+_GRAD = torch.autograd.grad
 
 
-def install(patches: Patches) -> None:
-    patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
+def install(patches: Patches, backend: Backend, observer: Observer) -> None:
+    patches.wrap(torch.autograd, "_engine_run_backward", partial(_run_engine, backend, observer))
     apply = vars(torch.autograd.Function)["apply"]  # a class method, written in C from 2.14 on
 
     @wraps(getattr(apply, "__func__", apply))
@@ -34,7 +34,7 @@ def install(patches: Patches) -> None:
 
     patches.set(torch.autograd.Function, "apply", classmethod(forward))
     patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_saving_hooks)
-    patches.wrap(BackwardCFunction, "apply", _custom_backward)
+    patches.wrap(BackwardCFunction, "apply", partial(_custom_backward, backend, observer))
 
 
 def move_back(moved: Tensor, source: Link | None) -> None:
@@ -56,23 +56,23 @@ def _copy(gradient: Tensor, chain: Link | None) -> Tensor:
     return copy
 
 
-def _adopt(gradient: Any, chain: Link | None) -> Any:
+def _adopt(backend: Backend, gradient: Any, chain: Link | None) -> Any:
     """The gradient of a tensor with this link, on that tensor's device."""
     if chain is None or not isinstance(gradient, Tensor):
         return gradient
     own = link_of(gradient)
     if own is None:
         set_link(gradient, chain)
-    elif machine.virtual and own.device != chain.device:
+    elif backend.virtual and own.device != chain.device:
         return _copy(gradient, chain)
     return gradient
 
 
-def _run_engine(run: Function, *args: Any, **kwargs: Any) -> Any:
+def _run_engine(backend: Backend, observer: Observer, run: Function, *args: Any, **kwargs: Any) -> Any:
     if dynamo.region.is_compiled:
         return run(*args, **kwargs)
-    if machine.virtual and len(args) > 1 and modestack.is_on():  # in 2.9, `autograd.backward` passes the mode by
-        args = (args[0], failures.watched(_checked_seeds, args[0], args[1]), *args[2:])
+    if backend.virtual and len(args) > 1 and modestack.is_on():  # in 2.9, `autograd.backward` passes the mode by
+        args = (args[0], observer.watched(_checked_seeds, args[0], args[1]), *args[2:])
     with modestack.resumed():
         return run(*args, **kwargs)
 
@@ -95,9 +95,9 @@ def _get_grad(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return gradient
 
 
-def _set_grad(func: Function, args: Args, kwargs: Kwargs) -> Any:
+def _set_grad(backend: Backend, func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor, gradient = args
-    if machine.virtual and isinstance(gradient, Tensor):
+    if backend.virtual and isinstance(gradient, Tensor):
         wanted, got = device_of(tensor), device_of(gradient)
         if wanted and got and wanted != got:
             raise RuntimeError(wording.gradient_assigned(got, wanted))
@@ -112,7 +112,7 @@ def _set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return func(*args)
 
 
-def _register_hook(func: Function, args: Args, kwargs: Kwargs) -> Any:
+def _register_hook(backend: Backend, func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor, hook = args[0], argument(args, kwargs, 1, "hook")
     chain = link_of(tensor)
     with unseen():  # a parameter may be moved after it is hooked; it holds its hooks, so they hold it weakly
@@ -121,9 +121,9 @@ def _register_hook(func: Function, args: Args, kwargs: Kwargs) -> Any:
     @wraps(hook)
     def adopting_hook(gradient: Tensor | None) -> Any:
         owner = leaf()
-        gradient = _adopt(gradient, chain if owner is None else link_of(owner))
+        gradient = _adopt(backend, gradient, chain if owner is None else link_of(owner))
         result = hook(gradient)
-        if machine.virtual and isinstance(result, Tensor) and gradient is not None:
+        if backend.virtual and isinstance(result, Tensor) and gradient is not None:
             _check_hook_result(hook, gradient, result)
         return result
 
@@ -140,15 +140,15 @@ def _check_hook_result(hook: Function, gradient: Tensor, result: Tensor) -> None
         )
 
 
-def _backward(func: Function, args: Args, kwargs: Kwargs) -> Any:
+def _backward(backend: Backend, func: Function, args: Args, kwargs: Kwargs) -> Any:
     """`Tensor.backward`, `autograd.backward` and `autograd.grad`: the outputs come first, and the seeds by keyword."""
     for keyword in ("gradient", "grad_tensors", "grad_outputs"):
-        if kwargs.get(keyword) is not None and machine.virtual:
+        if kwargs.get(keyword) is not None and backend.virtual:
             kwargs = {**kwargs, keyword: _checked_seeds(args[0], kwargs[keyword])}
     try:
         result = func(*args, **kwargs)
     except RuntimeError as error:
-        if not failures.was_submitted(error) and any(map(devices.is_virtual, map(device_of, tensors_in(args[:1])))):
+        if not was_submitted(error) and any(map(backend.is_virtual, map(device_of, tensors_in(args[:1])))):
             kernels.refuse_if_gradient_missing(error)
         raise
     if func is not _GRAD:
@@ -157,7 +157,7 @@ def _backward(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if isinstance(result, dict):
         return result
     links = [link_of(tensor) if isinstance(tensor, Tensor) else None for tensor in inputs]
-    return tuple(map(_adopt, result, links))
+    return tuple(map(partial(_adopt, backend), result, links))
 
 
 def _checked_seeds(outputs: Any, seeds: Any) -> Any:
@@ -205,10 +205,10 @@ def _remember_links(cls: Any, args: Args, result: Any) -> None:
             node._miscast_lenient = [isinstance(value, Tensor) and _is_lenient(value) for value in args]
 
 
-def _custom_backward(apply: Function, node: Any, *gradients: Any) -> Any:
+def _custom_backward(backend: Backend, observer: Observer, apply: Function, node: Any, *gradients: Any) -> Any:
     inputs, outputs = getattr(node, "_miscast_links", ((), ()))
     if len(gradients) == len(outputs):
-        gradients = tuple(map(_adopt, gradients, outputs))
+        gradients = tuple(map(partial(_adopt, backend), gradients, outputs))
     result = apply(node, *gradients)
     if not inputs:
         return result
@@ -217,44 +217,33 @@ def _custom_backward(apply: Function, node: Any, *gradients: Any) -> Any:
     for position, (chain, needed) in enumerate(zip(inputs[: len(returned)], node.needs_input_grad, strict=False)):
         gradient = returned[position]
         if needed and chain and isinstance(gradient, Tensor) and device_of(gradient) not in (None, chain.device):
-            if not machine.virtual:
+            if not backend.virtual:
                 if not (node._miscast_lenient[position] or _dispatches_in_python(gradient)):
-                    _note_stray(node, gradient, chain)
+                    observer.gradient_strayed(type(node).__name__, gradient, chain)
                     break
             elif node._miscast_lenient[position]:
                 returned[position] = _copy(gradient, chain)
             elif not _dispatches_in_python(gradient):
-                returned[position] = _returned_gradient(node, gradient, chain, index)
+                returned[position] = _returned_gradient(observer, node, gradient, chain, index)
         index += chain is not None
     return tuple(returned) if isinstance(result, tuple) else returned[0]
 
 
-def _note_stray(node: Any, gradient: Tensor, chain: Link) -> None:
-    if chain.device is not None:
-        with guard.investigating():
-            stray_gradients.remember(type(node).__name__, gradient, chain)
-
-
-def _returned_gradient(node: Any, gradient: Tensor, chain: Link, index: int) -> Any:
+def _returned_gradient(observer: Observer, node: Any, gradient: Tensor, chain: Link, index: int) -> Any:
     def backward(gradient: Tensor, input: Tensor) -> Any:
         return _checked(gradient, link_of(input), False, index, f"Function {type(node).__name__} returned an ")
 
     with unseen():  # the input itself may be gone, so a stand-in with its history takes its place in the diagnosis
         stand_in = gradient.new_empty(()).expand(gradient.shape)
     set_link(stand_in, chain)
-    return failures.watched(backward, gradient, stand_in)
+    return observer.watched(backward, gradient, stand_in)
 
 
-_GRAD = torch.autograd.grad
-
-HANDLERS: dict[Function, Handler] = {
-    _Base.grad.__get__: _get_grad,
-    _Base._grad.__get__: _get_grad,
-    _Base.grad.__set__: _set_grad,
-    _Base._grad.__set__: _set_grad,
-    _Base.data.__set__: _set_data,
-    Tensor.register_hook: _register_hook,
-    Tensor.backward: _backward,
-    torch.autograd.backward: _backward,
-    _GRAD: _backward,
-}
+def handlers(backend: Backend) -> dict[Function, Handler]:
+    return {
+        **dict.fromkeys((_Base.grad.__get__, _Base._grad.__get__), _get_grad),
+        **dict.fromkeys((_Base.grad.__set__, _Base._grad.__set__), partial(_set_grad, backend)),
+        **dict.fromkeys((Tensor.backward, torch.autograd.backward, _GRAD), partial(_backward, backend)),
+        _Base.data.__set__: _set_data,
+        Tensor.register_hook: partial(_register_hook, backend),
+    }

@@ -1,32 +1,34 @@
 """`x[index]` and `x[index] = value`, where mixing devices is common and mostly legal."""
 
 from collections.abc import Sequence
+from functools import partial
 from types import EllipsisType, NoneType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, tensors_in
 from miscast.frameworks.pytorch.core.tags import device_of, dtype_of, link_of, unseen
 from miscast.frameworks.pytorch.intercept import operators
-from miscast.frameworks.pytorch.virtual.device.devices import is_virtual
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.frameworks.pytorch.virtual.ops import wording
 
 _NOT_NUMBERS = (Tensor, Sequence, slice, NoneType, EllipsisType)
 
 
-def _get_item(func: Function, args: Args, kwargs: Kwargs) -> Any:
+def _get_item(backend: Backend, func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor = args[0]
     indices = tensors_in(args[1:])
     if indices and (device := device_of(tensor)) is not None:
         for index in indices:
             found = device_of(index)
-            if found != device and is_virtual(found) and not _is_scalar(index) and _is_part_of(args[1], index):
+            if found != device and is_gpu(found) and not _is_scalar(index) and _is_part_of(args[1], index):
                 raise RuntimeError(wording.wrong_indices(device))
     result = func(*args)
     if isinstance(result, Tensor) and link_of(result) is None:
-        operators.tag_outputs("__getitem__", [tensor], [result], [device_of(tensor)])
+        operators.tag_outputs(backend, "__getitem__", [tensor], [result], [device_of(tensor)])
     return result
 
 
@@ -35,7 +37,7 @@ def _set_item(func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor, index, value = args
     if isinstance(value, Tensor):
         device, found = device_of(tensor), device_of(value)
-        if device and found and device != found and (is_virtual(device) or is_virtual(found)):
+        if device and found and device != found and (is_gpu(device) or is_gpu(found)):
             with unseen():
                 is_legal = value.numel() == 1 or not _is_advanced(index)
             if not is_legal:
@@ -73,4 +75,5 @@ def _is_read_as_tuple(index: list[Any]) -> bool:
     return len(index) < 32 and any(isinstance(part, _NOT_NUMBERS) for part in index)
 
 
-HANDLERS: dict[Function, Handler] = {Tensor.__getitem__: _get_item, Tensor.__setitem__: _set_item}
+def handlers(backend: Backend) -> dict[Function, Handler]:
+    return {Tensor.__getitem__: partial(_get_item, backend), Tensor.__setitem__: _set_item}

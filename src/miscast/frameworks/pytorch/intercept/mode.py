@@ -1,79 +1,74 @@
-"""The one function mode, through which every tensor operation passes."""
+"""Puts the function mode on, with a handler for each PyTorch function. A handler runs with the mode off."""
 
 import threading
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import modestack
-from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, call_through
-from miscast.frameworks.pytorch.diagnosis import failures, observers
-from miscast.frameworks.pytorch.intercept import compilers, constructors, foreach, gradients, optimizers, warning_places
-from miscast.frameworks.pytorch.intercept.handlers import handler_for
-from miscast.frameworks.pytorch.virtual import dispatch_checks
-from miscast.frameworks.pytorch.virtual.ops import autocast
+from miscast.frameworks.pytorch.core.backend import Backend
+from miscast.frameworks.pytorch.core.calls import Function, Handler, call_through, name_of
+from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.intercept import (
+    compilers,
+    constructors,
+    factories,
+    foreach,
+    gradients,
+    indexing,
+    moves,
+    operators,
+    optimizers,
+    warning_places,
+)
+from miscast.frameworks.pytorch.virtual.api import properties
+from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
+
+# These make no tensor, take any device and hold no fault of ours, and programs call them all the time.
+_QUERIES = frozenset({
+    "__len__", "__hash__", "__reduce_ex__", "__setstate__", "_has_compatible_shallow_copy_type", "_is_view",
+    "data_ptr", "dim", "element_size", "is_complex", "is_contiguous", "is_floating_point", "is_same_size",
+    "is_set_to", "ndimension", "nelement", "numel", "size", "storage", "storage_offset", "stride", "untyped_storage",
+    "_set_grad_enabled", "_record_function_enter_new", "_record_function_exit",
+})  # fmt: skip
 
 
 class _Handlers(dict[Function, Handler]):
-    installed = False
+    def __init__(self, backend: Backend, observer: Observer) -> None:
+        self._backend, self._observer = backend, observer
+        self._special = gradients.handlers(backend) | moves.handlers(backend)
+        if isinstance(backend, VirtualBackend):
+            self._special |= properties.handlers(backend.virtual) | indexing.handlers(backend)
+            self._special[Tensor.__dlpack__] = backend.capsules.export
 
     def __missing__(self, func: Function) -> Handler:
-        if not self.installed:  # a thread that outlives the watched run keeps the mode
-            return call_through
-        self[func] = handler = observers.observed(func, handler_for(func))
+        self[func] = handler = self._observer.observed(func, self._special.get(func) or self._by_name(func))
         return handler
 
-
-class _HasOwnOverride(dict[tuple[type, ...], bool]):
-    def __missing__(self, types: tuple[type, ...]) -> bool:
-        overrides = (getattr(cls, "__torch_function__", None) for cls in types)
-        self[types] = found = any(getattr(each, "__func__", each) not in _STOCK_OVERRIDES for each in overrides)
-        return found
-
-
-_STOCK_OVERRIDES = (None, vars(Tensor)["__torch_function__"].__func__, torch._C._disabled_torch_function_impl)
-_handlers, _has_own_override = _Handlers(), _HasOwnOverride()
-handler_of = _handlers.__getitem__
-
-
-class WatchMode(TorchFunctionMode):
-    def __torch_function__(self, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
-        if types and _has_own_override[types] and torch._C._is_torch_function_enabled():
-            return NotImplemented  # the operand's class goes first, with the mode on, and what it calls comes back here
-        handler = _handlers[func]
-        if kwargs is None:
-            kwargs = {}
-        if handler is call_through:
-            return func(*args, **kwargs)
-        try:
-            return handler(func, args, kwargs)
-        except Exception as error:
-            result = failures.recover(error, handler, func, args, kwargs)
-            if result is failures.UNREPAIRED:
-                raise
-            return result
+    def _by_name(self, func: Function) -> Handler:
+        name = name_of(func).partition(".")[0]  # an operator overload is named like `add.Tensor`
+        is_property = getattr(func, "__name__", "") in ("__get__", "__set__", "__delete__")
+        if is_property or name in _QUERIES or func in (torch.device, torch._C._nn._parse_to):
+            return call_through
+        if name.startswith("_foreach_"):
+            return partial(foreach.for_each, self._backend, name)
+        if factories.is_factory(func, name):
+            return partial(factories.make, self._backend, name)
+        return operators.handler(self._backend, name)
 
 
-modestack.ours = WatchMode()
-
-
-def install(patches: Patches) -> None:
-    for part in (autocast, compilers, constructors, foreach, gradients, dispatch_checks, optimizers, warning_places):
-        part.install(patches)
+def install(patches: Patches, backend: Backend, observer: Observer) -> None:
+    for part in (compilers, constructors, foreach, gradients):
+        part.install(patches, backend, observer)
+    optimizers.install(patches, backend)
+    warning_places.install(patches)
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
-    _handlers.installed = True
+    handlers, overrides = _Handlers(backend, observer), modestack.HasOwnOverride()
+    patches.set_all(modestack.ours, handlers=handlers, failed=observer.failed, has_own_override=overrides)
     modestack.enter()
-    patches.on_undo(_stop)
-
-
-def _stop() -> None:
-    modestack.leave()
-    _handlers.installed = False
-    _handlers.clear()
-    _has_own_override.clear()
+    patches.on_undo(modestack.leave)
 
 
 def _run_thread(bootstrap: Function, thread: threading.Thread) -> None:

@@ -1,12 +1,13 @@
 """`to`, `cuda`, `cpu`, `type` and copies. A move between devices copies, as it does on hardware."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from miscast.frameworks.common.lineage import Link, link
-from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, argument, name_of
 from miscast.frameworks.pytorch.core.tags import (
     PLAIN_TYPES,
@@ -21,9 +22,9 @@ from miscast.frameworks.pytorch.core.tags import (
     unseen,
 )
 from miscast.frameworks.pytorch.intercept import gradients
-from miscast.frameworks.pytorch.virtual.api import properties
-from miscast.frameworks.pytorch.virtual.device import devices
-from miscast.frameworks.pytorch.virtual.ops import dtypes, wording
+from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu, parse
+from miscast.frameworks.pytorch.virtual.ops import wording
 from miscast.model.origins import How
 from miscast.source.sites import here_with_callers
 
@@ -35,7 +36,7 @@ def copy_of(tensor: Tensor) -> Tensor:
     return tensor.to(dtype_of(tensor), copy=True)
 
 
-def record_move(result: Tensor, name: str, source: Tensor, target: str | None) -> None:
+def record_move(backend: Backend, result: Tensor, name: str, source: Tensor, target: str | None) -> None:
     chain, moved = link_of(source), target != device_of(source)
     if type(result) not in PLAIN_TYPES:
         _record_parts(result, name, source, target)
@@ -43,7 +44,7 @@ def record_move(result: Tensor, name: str, source: Tensor, target: str | None) -
         record(result, How.MOVED if moved else How.CAST, name, target, chain)
     else:
         set_link(result, chain)
-    if moved and machine.virtual:
+    if moved and backend.virtual:
         gradients.move_back(result, chain)
 
 
@@ -57,52 +58,49 @@ def _record_parts(wrapper: Tensor, name: str, source: Tensor, target: str | None
             record(part, How.MOVED if device != origin else How.CAST, name, device, link_of(before[key]))
 
 
-def _finish(result: Tensor, name: str, source: Tensor, target: str | None) -> Tensor:
+def _finish(backend: Backend, result: Tensor, name: str, source: Tensor, target: str | None) -> Tensor:
     """Turn the result of the call, made on the CPU, into one on the target device."""
-    if machine.virtual == "mps":
-        dtypes.require_supported(dtype_of(result), target)
+    backend.require_supported(dtype_of(result), target)
     if result is source or shares_storage(result, [source]):
         origin = device_of(source)
-        if target == origin or (origin is None and not devices.is_virtual(target)):
+        if target == origin or (origin is None and not is_gpu(target)):
             return result
         result = copy_of(result)
     real = real_device_of(result)
-    record_move(result, name, source, target if real == "cpu" else real)
+    record_move(backend, result, name, source, target if real == "cpu" else real)
     return result
 
 
-def _watch(func: Function, args: Args, kwargs: Kwargs) -> Any:
+def _watch(backend: Backend, func: Function, args: Args, kwargs: Kwargs) -> Any:
     """On real devices there is only the origin to record."""
     result = func(*args, **kwargs)
     if result is not args[0] and isinstance(result, Tensor) and not shares_storage(result, [args[0]]):
-        record_move(result, name_of(func), args[0], real_device_of(result))
+        record_move(backend, result, name_of(func), args[0], real_device_of(result))
     return result
 
 
-def _to(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    if not machine.virtual:
-        return _watch(func, args, kwargs)
+def _to(backend: VirtualBackend, func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor = args[0]
     if len(args) == 2 and type(args[1]) in _DEVICE_TYPES and (not kwargs or kwargs.keys() == {"non_blocking"}):
-        chain, name = link_of(tensor), properties.target_of(args[1])
+        chain, name = link_of(tensor), backend.devices.target_of(args[1])
         if chain and chain.device and name and type(tensor) in PLAIN_TYPES and tensor.is_cpu:
             if name == chain.device:
                 return tensor
-            if name == "cpu" or (name.startswith("cuda") and machine.virtual == "cuda"):
+            if name == "cpu" or (name.startswith("cuda") and backend.virtual == "cuda"):
                 return _move_plainly(tensor, chain, name)
     first = argument(args, kwargs, 1, "device", "tensor", "other")
     if isinstance(first, Tensor):
         target = device_of(first)
     elif isinstance(first, str | torch.device | int) and not isinstance(first, bool):
-        target = properties.target_of(first)
-        if devices.is_virtual(target):
+        target = backend.devices.target_of(first)
+        if is_gpu(target):
             if len(args) > 1:
                 args = (tensor, "cpu", *args[2:])
             else:
                 kwargs = {**kwargs, "device": "cpu"}
     else:
         target = device_of(tensor)
-    return _finish(func(*args, **kwargs), "to", tensor, target)
+    return _finish(backend, func(*args, **kwargs), "to", tensor, target)
 
 
 def _move_plainly(tensor: Tensor, chain: Link, target: str) -> Tensor:
@@ -115,45 +113,37 @@ def _move_plainly(tensor: Tensor, chain: Link, target: str) -> Tensor:
     return result
 
 
-def _cuda(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    if machine.virtual != "cuda":
-        return _watch(func, args, kwargs)
+def _cuda(backend: VirtualBackend, func: Function, args: Args, kwargs: Kwargs) -> Any:
     device = argument(args, kwargs, 1, "device")
-    if device is not None and devices.parse(device).type != "cuda":
+    if device is not None and parse(device).type != "cuda":
         raise RuntimeError("Invalid device, must be cuda device")
-    target = devices.resolve("cuda" if device is None else device)
+    target = backend.devices.resolve("cuda" if device is None else device)
     result = args[0].cpu(memory_format=kwargs.get("memory_format", torch.preserve_format))
-    return _finish(result, "cuda", args[0], target)
+    return _finish(backend, result, "cuda", args[0], target)
 
 
-def _cpu(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    if not machine.virtual:
-        return _watch(func, args, kwargs)
-    return _finish(func(*args, **kwargs), "cpu", args[0], "cpu")
+def _cpu(backend: Backend, func: Function, args: Args, kwargs: Kwargs) -> Any:
+    return _finish(backend, func(*args, **kwargs), "cpu", args[0], "cpu")
 
 
-def _type_as(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    if not machine.virtual:
-        return _watch(func, args, kwargs)
-    return _finish(func(*args, **kwargs), "type_as", args[0], device_of(argument(args, kwargs, 1, "other")))
+def _type_as(backend: Backend, func: Function, args: Args, kwargs: Kwargs) -> Any:
+    return _finish(backend, func(*args, **kwargs), "type_as", args[0], device_of(argument(args, kwargs, 1, "other")))
 
 
-def _type(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    if not machine.virtual:
-        return _watch(func, args, kwargs)
+def _type(backend: VirtualBackend, func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor, wanted = args[0], argument(args, kwargs, 1, "dtype")
     source = device_of(tensor)
     if wanted is None:
         return wording.on_device(func(*args, **kwargs), source)
     if isinstance(wanted, torch.dtype):
-        return _finish(func(*args, **kwargs), "type", tensor, source)
+        return _finish(backend, func(*args, **kwargs), "type", tensor, source)
     if isinstance(wanted, type) and wanted is not Tensor:
         wanted = f"{wanted.__module__}.{wanted.__name__.rpartition('.')[2]}"
-    prefix, target = f"torch.{machine.virtual}.", "cpu"
+    prefix, target = f"torch.{backend.virtual}.", "cpu"
     if isinstance(wanted, str) and wanted.startswith(prefix):
         wanted = "torch." + wanted.removeprefix(prefix)
-        target = source if source and devices.is_virtual(source) else devices.resolve(machine.virtual)
-    return _finish(func(tensor, wanted), "type", tensor, target)
+        target = source if source and is_gpu(source) else backend.devices.resolve(backend.virtual)
+    return _finish(backend, func(tensor, wanted), "type", tensor, target)
 
 
 def _deepcopy(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -173,11 +163,15 @@ def _copy_links(original: Tensor, copy: Tensor) -> None:
             set_link(new, link_of(old))
 
 
-HANDLERS: dict[Function, Handler] = {
-    Tensor.to: _to,
-    Tensor.cuda: _cuda,
-    Tensor.cpu: _cpu,
-    Tensor.type: _type,
-    Tensor.type_as: _type_as,
-    Tensor.__deepcopy__: _deepcopy,
-}
+def handlers(backend: Backend) -> dict[Function, Handler]:
+    moves: dict[Function, Function] = {
+        Tensor.to: _to,
+        Tensor.cuda: _cuda,
+        Tensor.cpu: _cpu,
+        Tensor.type: _type,
+        Tensor.type_as: _type_as,
+    }
+    if backend.virtual != "cuda":
+        moves[Tensor.cuda] = _watch
+    bound = {func: partial(move if backend.virtual else _watch, backend) for func, move in moves.items()}
+    return {**bound, Tensor.__deepcopy__: _deepcopy}

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine, modestack
+from miscast.frameworks.pytorch.core import modestack
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.core.tags import (
     PLAIN_TYPES,
@@ -27,24 +28,24 @@ _COUNTERS = frozenset({"step", "mu_product", "eta", "mu"})  # 0-dim, and of thei
 _dtype_of, _params_of = attrgetter("dtype"), itemgetter("params")
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, backend: Backend) -> None:
     for cls in vars(torch.optim).values():
         is_stock = isinstance(cls, type) and issubclass(cls, Optimizer) and "step" in vars(cls)
         if is_stock and cls not in (Optimizer, torch.optim.LBFGS):  # LBFGS calls the program back as it goes
-            _patch_step(patches, cls)
+            _patch_step(backend, patches, cls)
     patches.wrap(Optimizer, "zero_grad", _zero_grad)
     for name in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
-        if machine.virtual and hasattr(Optimizer, name):  # costly, and a virtual GPU is never capturing a graph
+        if backend.virtual and hasattr(Optimizer, name):  # costly, and a virtual GPU is never capturing a graph
             patches.set(Optimizer, name, lambda optimizer: None)
 
 
-def _patch_step(patches: Patches, cls: Any) -> None:
+def _patch_step(backend: Backend, patches: Patches, cls: Any) -> None:
     """PyTorch wraps `step` in its hooks when a class is first used. Ours stays beneath, so that hooks are watched."""
     original = cls.step.__wrapped__ if getattr(cls.step, "hooked", False) else cls.step
 
     @wraps(original)
     def step(optimizer: Optimizer, closure: Function | None = None) -> Any:
-        return _step(original, optimizer, closure)
+        return _step(backend, original, optimizer, closure)
 
     def replace_with(function: Function) -> None:
         hooked = getattr(cls.step, "hooked", False)
@@ -64,7 +65,7 @@ def _zero_grad(zero_grad: Function, optimizer: Optimizer, *args: Any, **kwargs: 
         return zero_grad(optimizer, *args, **kwargs)
 
 
-def _step(step: Function, optimizer: Optimizer, closure: Function | None) -> Any:
+def _step(backend: Backend, step: Function, optimizer: Optimizer, closure: Function | None) -> Any:
     loss = None
     if closure is not None:
         with torch.enable_grad():
@@ -75,7 +76,7 @@ def _step(step: Function, optimizer: Optimizer, closure: Function | None) -> Any
             if stateless is not None:
                 step(optimizer)
                 for param, group in stateless:
-                    _trace_state(optimizer, param, group)
+                    _trace_state(backend, optimizer, param, group)
                 return loss
     step(optimizer)
     return loss
@@ -108,13 +109,13 @@ def _agree(values: list[Any]) -> bool:
     return len(devices) <= 1 and len(set(map(_dtype_of, values))) <= 1
 
 
-def _trace_state(optimizer: Optimizer, param: Tensor, group: dict[str, Any]) -> None:
+def _trace_state(backend: Backend, optimizer: Optimizer, param: Tensor, group: dict[str, Any]) -> None:
     parent = link_of(param)
     for key, value in optimizer.state.get(param, {}).items():
         if isinstance(value, Tensor) and link_of(value) is None:
             is_counter = key in _COUNTERS
             on_cpu = is_counter and not group.get("fused") and not isinstance(optimizer, torch.optim.ASGD)
-            device = ("cpu" if on_cpu else device_of(param)) if machine.virtual else real_device_of(value)
+            device = ("cpu" if on_cpu else device_of(param)) if backend.virtual else real_device_of(value)
             if is_counter:
                 record(value, How.MADE, "step", device)
             else:

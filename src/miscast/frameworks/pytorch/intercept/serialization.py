@@ -1,6 +1,7 @@
 """`torch.save`, `torch.load` and pickle: a file keeps the virtual device, and a loaded tensor knows its line."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,24 +9,27 @@ from torch import Tensor
 
 from miscast.frameworks.common.lineage import link
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine, tags
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.virtual.api import storages
+from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.io import checkpoints, exported_files, safetensors_files, script_files
-from miscast.frameworks.pytorch.virtual.ops import dtypes
 from miscast.model.origins import How
 from miscast.source.sites import here_with_callers
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, backend: Backend) -> None:
     """Serves real devices too, for the sake of origins."""
     patches.wrap(torch.serialization, "_get_restore_location", _recording_restorer)
     # The functions that rebuild a tensor are named in files, so they stay as they are. Each ends by calling this one.
-    patches.wrap(torch._utils, "_restore_device_fake_mode", _note_dtype)
-    if machine.virtual:
-        checkpoints.install(patches)
-        patches.when_imported("torch._export.serde.serialize", lambda module: exported_files.install(patches, module))
-    script_files.install(patches)
+    patches.wrap(torch._utils, "_restore_device_fake_mode", partial(_note_dtype, backend))
+    devices = backend.devices if isinstance(backend, VirtualBackend) else None
+    if devices:
+        checkpoints.install(patches, devices.kind)
+        patches.when_imported("torch._export.serde.serialize", partial(exported_files.install, patches, devices.kind))
+        patches.set(safetensors_files.Reader, "devices", devices)
+    script_files.install(patches, devices)
     patches.when_imported("safetensors", lambda module: safetensors_files.install(patches, module))
 
 
@@ -41,11 +45,11 @@ def _recording_restorer(original: Function, map_location: Any) -> Callable[[Any,
     return restore_and_record
 
 
-def _note_dtype(original: Function, tensor: Tensor) -> Any:
+def _note_dtype(backend: Backend, original: Function, tensor: Tensor) -> Any:
     """A storage is restored as bytes. Only the tensor that is built on it knows the dtype."""
     chain = tags.link_of(tensor)
     if chain is not None and chain.how is How.LOADED:
         dtype = tags.dtype_of(tensor)
         tags.set_link(tensor, link(How.LOADED, chain.operation, chain.place, dtype, chain.device))
-        dtypes.require_supported(dtype, chain.device)
+        backend.require_supported(dtype, chain.device)
     return original(tensor)

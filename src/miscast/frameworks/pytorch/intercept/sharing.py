@@ -1,7 +1,7 @@
 """Tensors that cross to another process, as a data loader's batches do, keep their device and their history."""
 
 import pickle
-from functools import lru_cache
+from functools import lru_cache, partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -10,15 +10,16 @@ from torch import UntypedStorage
 
 from miscast.frameworks.common.lineage import Link, link
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function
 from miscast.frameworks.pytorch.virtual.api import storages
-from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
+from miscast.frameworks.pytorch.virtual.device.devices import Devices, cuda_error, parse
 from miscast.model.origins import How
 from miscast.source.sites import here
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, backend: Backend) -> None:
     """Serves real devices too, for the sake of origins."""
     original = ForkingPickler._extra_reducers[UntypedStorage]  # type: ignore[attr-defined]
 
@@ -29,8 +30,8 @@ def install(patches: Patches) -> None:
 
     ForkingPickler.register(UntypedStorage, reduce_with_link)
     patches.on_undo(lambda: ForkingPickler.register(UntypedStorage, original))
-    if machine.virtual:
-        patches.wrap(torch.TypedStorage, "_new_shared", _new_shared)
+    if isinstance(backend, VirtualBackend):
+        patches.wrap(torch.TypedStorage, "_new_shared", partial(_new_shared, backend.devices))
 
 
 # Every batch of a loader has the same few links, and resolving one reads source files.
@@ -45,19 +46,19 @@ def _unpacked(packed: bytes) -> Any:
 
 
 def _rebuild(rebuild: Function, args: Args, packed: bytes) -> Any:
-    storage, chain = rebuild(*args), _unpacked(packed)
-    if devices.is_virtual(chain.device):
-        devices.resolve(chain.device)  # opening a GPU's memory initialises CUDA, which a forked child cannot do
-    storages.set_link(storage, chain)
+    storage = rebuild(*args)
+    storages.set_link(storage, _unpacked(packed))
+    if storage.is_cuda:  # opening a GPU's memory initialises CUDA, which a forked child cannot do
+        torch.cuda.init()  # type: ignore[no-untyped-call]
     return storage
 
 
-def _new_shared(original: Function, storage: Any, size: int, *, device: Any = None) -> Any:
+def _new_shared(devices: Devices, original: Function, storage: Any, size: int, *, device: Any = None) -> Any:
     """A worker collates its batch into this storage."""
-    if device is None or devices.parse(device).type != machine.virtual:
+    if device is None or parse(device, devices.kind).type != devices.kind:
         return original(storage, size, device=device)
-    if devices.driver.in_bad_fork:
-        raise devices.cuda_error("initialization error")
+    if devices.in_bad_fork:
+        raise cuda_error("initialization error")
     shared = original(storage, size, device="cpu")
     storages.set_link(shared, link(How.MADE, "new", here(), storage.dtype, devices.resolve(device)))
     return shared

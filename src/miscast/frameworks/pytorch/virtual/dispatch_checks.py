@@ -1,15 +1,16 @@
-"""The slow path: run one call under a dispatch mode, and judge each ATen operator that it reaches as CUDA would."""
+"""The slow path: run one call through the dispatch layer, and judge each operator that it reaches as CUDA would."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core.backend import Outcome
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
-from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES, link_of, storage_of
-from miscast.frameworks.pytorch.virtual.device.devices import is_virtual
+from miscast.frameworks.pytorch.core.dispatch import Stage
+from miscast.frameworks.pytorch.core.tags import link_of, storage_of
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
+from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.ops import device_overrides, device_rules, dtypes
 from miscast.frameworks.pytorch.virtual.ops.device_rules import Operand
 from miscast.frameworks.pytorch.virtual.ops.schemas import Check, schema_of
@@ -17,79 +18,55 @@ from miscast.frameworks.pytorch.virtual.ops.schemas import Check, schema_of
 _MAX_VERDICTS = 4096
 _IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
 
-_legal_scalars: dict[tuple[object, ...], str | None] = {}
-"""The result's device, for calls of a single operator that were seen to admit their 0-dim operands."""
+
+class DispatchChecks:
+    def __init__(self, profile: DeviceProfile) -> None:
+        self._profile = profile
+        # The result's device, for calls of a single operator that were seen to admit their 0-dim operands.
+        self._legal_scalars: dict[tuple[object, ...], str | None] = {}
+
+    def run(
+        self, name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor], found: list[str | None]
+    ) -> Outcome:
+        shapes = [(operand.dim() == 0, operand.dtype) for operand in operands]
+        key = (func, *found, *shapes, *map(type, args), *kwargs, *map(type, kwargs.values()))
+        if key in self._legal_scalars:
+            return func(*args, **kwargs), [self._legal_scalars[key]]
+        judge = _Judge(self._profile, name)
+        result = judge.call(func, args, kwargs)
+        # A result that was built up inside a factory's tensor is where the first operand with a shape is.
+        sized = [device for device, (is_scalar, _) in zip(found, shapes, strict=True) if not is_scalar]
+        fallback = sized[0] if sized else next(filter(is_gpu, found))
+        places = [judge.device_of(output) or fallback for output in tensors_in((result,))]
+        # Only a lone operator is sure to do the same without the dispatch mode, which checkpointing relies on.
+        is_repeatable = judge.operators == 1 and isinstance(result, Tensor)
+        is_repeatable &= len(set(sized)) <= 1 < len(set(found) - {None})
+        if is_repeatable and len(self._legal_scalars) < _MAX_VERDICTS:
+            self._legal_scalars[key] = places[0]
+        return result, places
 
 
-def install(patches: Patches) -> None:
-    patches.on_undo(_legal_scalars.clear)
-
-
-def run(
-    name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor], found: list[str | None]
-) -> tuple[Any, list[str | None]]:
-    """The result of the call, and the device of each tensor in it."""
-    shapes = [(operand.dim() == 0, operand.dtype) for operand in operands]
-    key = (func, *found, *shapes, *map(type, args), *kwargs, *map(type, kwargs.values()))
-    if key in _legal_scalars:
-        return func(*args, **kwargs), [_legal_scalars[key]]
-    judge = _Judge(name)
-    try:
-        with judge:
-            result = func(*args, **kwargs)
-    except RuntimeError as error:
-        if judge.refusal is None or judge.refusal is error:
-            raise
-        raise judge.refusal from None  # TorchScript passes a Python error on without its message
-    finally:
-        judge.refusal = None  # its traceback leads back here, and the cycle would keep the program's frames alive
-    # A result that was built up inside a factory's tensor is where the first operand with a shape is.
-    sized = [device for device, (is_scalar, _) in zip(found, shapes, strict=True) if not is_scalar]
-    fallback = sized[0] if sized else next(filter(is_virtual, found))
-    places = [judge.device_of(output) or fallback for output in tensors_in((result,))]
-    # Only a lone operator is sure to do the same without the dispatch mode, which checkpointing relies on.
-    is_repeatable = judge.operators == 1 and isinstance(result, Tensor)
-    is_repeatable &= len(set(sized)) <= 1 < len(set(found) - {None})
-    if is_repeatable and len(_legal_scalars) < _MAX_VERDICTS:
-        _legal_scalars[key] = places[0]
-    return result, places
-
-
-class _Judge(TorchDispatchMode):
-    def __init__(self, called: str) -> None:
+class _Judge(Stage):
+    def __init__(self, profile: DeviceProfile, called: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.operators = 0
-        self.refusal: RuntimeError | None = None
-        self._called = called
+        self._profile, self._called = profile, called
         self._depth = 0
         self._places: dict[int, tuple[object, str | None]] = {}  # holds each storage, so that its id stays its own
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first call imports dynamo, which takes seconds
 
     def device_of(self, tensor: Tensor) -> str | None:
         chain = link_of(tensor)
         return chain.device if chain else self._places.get(id(storage_of(tensor)), (None, None))[1]
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
-        if not PLAIN_TYPES.issuperset(types):  # a subclass goes first, and its own operators come back here
-            return NotImplemented
-        try:
-            return self._run(func, args, kwargs or {})
-        except RuntimeError as error:
-            self.refusal = self.refusal or error
-            raise
-
-    def _run(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
+    def operate(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
         self.operators += self._depth == 0
         tensors = tensors_in((*args, *kwargs.values()))
         found = [self.device_of(tensor) for tensor in tensors]
         known = set(found) - {None}
-        device = next(filter(is_virtual, found), None) or (None if None in found else next(iter(known), None))
-        if is_virtual(device):
+        device = next(filter(is_gpu, found), None) or (None if None in found else next(iter(known), None))
+        if is_gpu(device):
             composite_key = _composite_key(func, tensors)
-            dtypes.check_kernel(func, args, str(device), self._called)
+            dtypes.check_kernel(self._profile, func, args, str(device), self._called)
             rule = device_overrides.RULES.get(func._opname.strip("_")) if func.namespace == "aten" else None
             if composite_key and not rule and (len(known) > 1 or composite_key == _IMPLICIT):
                 return self._look_inside(func, composite_key, args, kwargs)

@@ -5,7 +5,6 @@ from opcode import opname
 from typing import NoReturn
 
 from miscast.frameworks.common import active
-from miscast.frameworks.pytorch.core import machine
 
 
 class Unsupported(NotImplementedError):
@@ -43,31 +42,31 @@ def refuse(what: str) -> NoReturn:
     raise _excused(Unsupported(_sentence(what)), what)
 
 
-def excuse_if_ours(error: BaseException) -> bool:
+def excuse_if_ours(kind: str | None, error: BaseException) -> bool:
     """Whether the error is a gap, whatever the operands were."""
     if isinstance(error, Unsupported):
         return True
-    if what := _missing_part(error):
+    if what := _missing_part(kind, error):
         _excused(error, what)
     return what is not None
 
 
-def excuse_if_native(error: BaseException) -> bool:
+def excuse_if_native(kind: str | None, error: BaseException) -> bool:
     """For an uncaught error from an extension, whose operands we never saw."""
-    if machine.virtual != "cuda" or not _WANTS_REAL_TENSOR.search(str(error)) or _was_raised_in_python(error):
+    if kind != "cuda" or not _WANTS_REAL_TENSOR.search(str(error)) or _was_raised_in_python(error):
         return False
     _excused(error, "native code that needs a real GPU, such as a CUDA extension,")
     return True
 
 
-def _missing_part(error: BaseException) -> str | None:
-    if machine.virtual is None or not isinstance(error, RuntimeError | AssertionError | AttributeError | ImportError):
+def _missing_part(kind: str | None, error: BaseException) -> str | None:
+    if kind is None or not isinstance(error, RuntimeError | AssertionError | AttributeError | ImportError):
         return None
     text = str(error)
     if isinstance(error, AttributeError | ImportError) and _BINDING_MODULE.search(text):
-        binding = _NO_BINDING[machine.virtual].search(text)
+        binding = _NO_BINDING[kind].search(text)
         return f"PyTorch's native `{binding[1]}`" if binding else None
-    return "a call that needs PyTorch's real GPU backend" if _NO_DEVICE[machine.virtual].search(text) else None
+    return "a call that needs PyTorch's real GPU backend" if _NO_DEVICE[kind].search(text) else None
 
 
 def _was_raised_in_python(error: BaseException) -> bool:

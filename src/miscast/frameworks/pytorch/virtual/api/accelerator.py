@@ -1,38 +1,31 @@
 """`torch.accelerator`, and the bare index that means "the accelerator" wherever a device is expected."""
 
+from functools import partial
+
 import torch
 
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine
-from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.device.devices import Devices, parse
 
 
-def install(patches: Patches) -> None:
-    accelerator = devices.parse(machine.virtual)
+def install(patches: Patches, devices: Devices) -> None:
+    accelerator = parse(devices.kind)
+    dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
     patches.set_all(
         torch._C,
         _get_accelerator=lambda check=False: accelerator,
         _accelerator_getAccelerator=lambda: accelerator,
-        _accelerator_getDeviceIndex=_current_index,
-        _accelerator_setDeviceIndex=_set_index,
+        _accelerator_getDeviceIndex=partial(_current_index, devices),
+        _accelerator_setDeviceIndex=devices.select,
         _accelerator_exchangeDevice=devices.exchange,
         _accelerator_maybeExchangeDevice=devices.exchange,
         _accelerator_synchronizeDevice=lambda index: None,
-        _accelerator_getDeviceCapability=_capability,
+        _accelerator_getDeviceCapability=lambda index: {"supported_dtypes": dtypes - devices.profile.missing_dtypes},
     )
     torch.get_device_module.cache_clear()
     patches.on_undo(torch.get_device_module.cache_clear)
 
 
-def _current_index() -> int:
-    devices.resolve(machine.virtual)
+def _current_index(devices: Devices) -> int:
+    devices.resolve(devices.kind)
     return devices.current.index
-
-
-def _set_index(index: int) -> None:
-    devices.exchange(index)
-
-
-def _capability(index: int) -> dict[str, set[torch.dtype]]:
-    dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
-    return {"supported_dtypes": dtypes - {torch.float64, torch.complex128} if machine.virtual == "mps" else dtypes}

@@ -4,18 +4,19 @@ import torch
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.virtual.device import generators
+from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 
 _MACOS_VERSION = (15, 0)
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, profile: DeviceProfile) -> None:
     _set_presence(patches, True)
-    patches.set(torch.mps, "_default_mps_generator", generators.DefaultGenerator("mps:0"))
+    patches.set(torch.mps, "_default_mps_generator", generators.defaults_for(["mps:0"])[0])
     patches.set_all(
         torch._C,
         _mps_is_on_macos_or_newer=lambda major, minor: (major, minor) <= _MACOS_VERSION,
-        _mps_get_name=lambda: "Virtual GPU",
-        _mps_get_core_count=lambda: 10,
+        _mps_get_name=lambda: profile.name,
+        _mps_get_core_count=lambda: profile.properties["core_count"],
         _mps_deviceSynchronize=lambda: None,
         _mps_profilerStartTrace=lambda *options: None,
         _mps_profilerStopTrace=lambda: None,

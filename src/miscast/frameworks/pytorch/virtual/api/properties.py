@@ -1,6 +1,6 @@
 """What a tensor on a virtual device says about itself, and what it refuses."""
 
-from functools import cache
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,32 +8,18 @@ from torch import Tensor
 
 from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, argument
-from miscast.frameworks.pytorch.core.tags import device_of, dtype_of, link_of, set_link, storage_of, unseen
-from miscast.frameworks.pytorch.virtual.device import devices
-from miscast.frameworks.pytorch.virtual.device.devices import is_virtual
-from miscast.frameworks.pytorch.virtual.io import capsules
+from miscast.frameworks.pytorch.core.tags import (
+    device_of,
+    dtype_of,
+    is_pinned,
+    link_of,
+    pin,
+    set_link,
+)
+from miscast.frameworks.pytorch.virtual.device.devices import UNKNOWN, device_named, is_gpu, parse
 from miscast.frameworks.pytorch.virtual.ops import wording
 
 _Base: Any = torch._C.TensorBase
-
-with unseen():
-    UNKNOWN = torch.device("cpu")
-"""The `.device` of a tensor of unknown device. It is told apart by identity, so what is made on it is unknown too."""
-
-
-def target_of(device: object) -> str | None:
-    """The plain name of a `device=` argument, or None when it came from a tensor of unknown device."""
-    return None if device is UNKNOWN else devices.resolve(device)
-
-
-@cache
-def device_named(name: str | None) -> torch.device:
-    return UNKNOWN if name is None else devices.parse(name)
-
-
-def pin(tensor: Tensor) -> None:
-    if (storage := storage_of(tensor)) is not None:
-        storage._miscast_pinned = True
 
 
 def _device(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -54,30 +40,30 @@ def _is_on(kind: str) -> Handler:
 
 def _get_device(func: Function, args: Args, kwargs: Kwargs) -> Any:
     device = device_of(argument(args, kwargs, 0, "input"))
-    return device_named(device).index if is_virtual(device) else func(*args, **kwargs)
+    return device_named(device).index if is_gpu(device) else func(*args, **kwargs)
 
 
-def _make_device(func: Function, args: Args, kwargs: Kwargs) -> Any:
+def _make_device(kind: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
     given = argument(args, kwargs, 0, "device")
     if given is UNKNOWN:
         return UNKNOWN
-    return devices.parse(given) if hasattr(given, "__index__") else func(*args, **kwargs)
+    return parse(given, kind) if hasattr(given, "__index__") else func(*args, **kwargs)
 
 
-def _parse_to(func: Function, args: Args, kwargs: Kwargs) -> Any:
+def _parse_to(kind: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
     """How `Module.to` reads its arguments."""
     first = argument(args, kwargs, 0, "device", "tensor")
     if isinstance(first, Tensor):
         return device_named(device_of(first)), *func(*args, **kwargs)[1:]
     if type(first) is int or first is UNKNOWN:
         parsed = func("cpu", *args[1:], **{key: value for key, value in kwargs.items() if key != "device"})
-        return first if first is UNKNOWN else devices.parse(first), *parsed[1:]
+        return first if first is UNKNOWN else parse(first, kind), *parsed[1:]
     return func(*args, **kwargs)
 
 
 def _numpy(func: Function, args: Args, kwargs: Kwargs) -> Any:
     device = device_of(args[0])
-    if device is None or not is_virtual(device):
+    if device is None or not is_gpu(device):
         return func(*args, **kwargs)
     if kwargs.get("force"):
         return func(*args, **kwargs).copy()
@@ -85,7 +71,7 @@ def _numpy(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _repr(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    if not is_virtual(device_of(args[0])) or torch.nn.parameter.is_lazy(args[0]):
+    if not is_gpu(device_of(args[0])) or torch.nn.parameter.is_lazy(args[0]):
         return func(*args, **kwargs)
     with modestack.resumed(), torch._C.DisableTorchFunctionSubclass():
         return torch._tensor_str._str(*args, **kwargs)  # type: ignore[no-untyped-call]
@@ -93,23 +79,19 @@ def _repr(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 def _format(func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor = args[0]
-    if not is_virtual(device_of(tensor)) or (type(tensor) is Tensor and tensor.dim() == 0):
+    if not is_gpu(device_of(tensor)) or (type(tensor) is Tensor and tensor.dim() == 0):
         return func(*args, **kwargs)
     with modestack.resumed():
         return object.__format__(*args)
 
 
-def _is_pinned(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    return getattr(storage_of(args[0]), "_miscast_pinned", False)
-
-
 def _pin_memory(func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor = args[0]
     device = device_of(tensor)
-    if device is not None and is_virtual(device):
+    if device is not None and is_gpu(device):
         name = wording.tensor_type(dtype_of(tensor), device)
         raise RuntimeError(f"cannot pin '{name}' only dense CPU tensors can be pinned")
-    if _is_pinned(func, args, kwargs):
+    if is_pinned(tensor):
         return tensor
     result = tensor.clone()
     set_link(result, link_of(tensor))
@@ -123,7 +105,7 @@ def _record_stream(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _only_on_cpu(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    if is_virtual(device_of(args[0])):
+    if is_gpu(device_of(args[0])):
         raise TypeError(f"{func.__name__} is only implemented on CPU tensors")
     return func(*args, **kwargs)
 
@@ -132,24 +114,24 @@ def _is_shared(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return (device_of(args[0]) or "").startswith("cuda") or func(*args, **kwargs)
 
 
-HANDLERS: dict[Function, Handler] = {
-    _Base.device.__get__: _device,
-    _Base.is_cpu.__get__: _is_on("cpu"),
-    _Base.is_cuda.__get__: _is_on("cuda"),
-    _Base.is_mps.__get__: _is_on("mps"),
-    Tensor.get_device: _get_device,
-    torch.get_device: _get_device,
-    torch.device: _make_device,
-    torch._C._nn._parse_to: _parse_to,
-    Tensor.numpy: _numpy,
-    Tensor.__array__: _numpy,
-    Tensor.__dlpack__: capsules.export,
-    Tensor.__repr__: _repr,
-    Tensor.__format__: _format,
-    Tensor.is_pinned: _is_pinned,
-    Tensor.pin_memory: _pin_memory,
-    Tensor.record_stream: _record_stream,
-    Tensor.apply_: _only_on_cpu,
-    Tensor.map_: _only_on_cpu,
-    Tensor.is_shared: _is_shared,
-}
+def handlers(kind: str) -> dict[Function, Handler]:
+    return {
+        _Base.device.__get__: _device,
+        _Base.is_cpu.__get__: _is_on("cpu"),
+        _Base.is_cuda.__get__: _is_on("cuda"),
+        _Base.is_mps.__get__: _is_on("mps"),
+        Tensor.get_device: _get_device,
+        torch.get_device: _get_device,
+        torch.device: partial(_make_device, kind),
+        torch._C._nn._parse_to: partial(_parse_to, kind),
+        Tensor.numpy: _numpy,
+        Tensor.__array__: _numpy,
+        Tensor.__repr__: _repr,
+        Tensor.__format__: _format,
+        Tensor.is_pinned: lambda func, args, kwargs: is_pinned(args[0]),
+        Tensor.pin_memory: _pin_memory,
+        Tensor.record_stream: _record_stream,
+        Tensor.apply_: _only_on_cpu,
+        Tensor.map_: _only_on_cpu,
+        Tensor.is_shared: _is_shared,
+    }

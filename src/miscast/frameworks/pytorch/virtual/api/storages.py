@@ -1,6 +1,7 @@
 """Storages on a virtual device. They never pass through the function mode, so their methods are patched."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,37 +9,38 @@ from torch import UntypedStorage
 
 from miscast.frameworks.common.lineage import Link, link
 from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Function
-from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.device.devices import Devices, is_gpu, parse
 from miscast.model.origins import How
 from miscast.source.sites import here_with_callers
 
 _real_device = vars(torch._C.StorageBase)["device"].__get__
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, devices: Devices) -> None:
     for kind in (UntypedStorage, torch.TypedStorage):
-        patches.set(kind, "device", property(_device))
-        patches.set(kind, "is_cuda", property(_is_cuda))
-    patches.wrap(UntypedStorage, "to", _to)
+        patches.set(kind, "device", property(lambda storage: _device_for_caller(storage)))
+        patches.set(kind, "is_cuda", property(lambda storage: _device_for_caller(storage).type == "cuda"))
+    patches.wrap(UntypedStorage, "to", partial(_to, devices))
     patches.wrap(UntypedStorage, "clone", _clone)
     patches.set(UntypedStorage, "cpu", lambda storage: storage.to(device="cpu"))
     patches.set(UntypedStorage, "mps", lambda storage: storage.to(device="mps"))
     patches.set(UntypedStorage, "get_device", lambda storage: _apparent_device(storage).index)
-    patches.set(UntypedStorage, "__new__", staticmethod(_new))
+    patches.set(UntypedStorage, "__new__", staticmethod(partial(_new, devices)))
 
 
 def link_of(storage: Any) -> Link | None:
-    return getattr(_untyped(storage), "_miscast_link", None)
+    return tags.storage_link(_untyped(storage))
 
 
 def set_link(storage: Any, chain: Link | None) -> None:
-    _untyped(storage)._miscast_link = chain
+    tags.set_storage_link(_untyped(storage), chain)
 
 
 def virtual_device_of(storage: Any) -> str | None:
     chain = link_of(storage)
-    return chain.device if chain is not None and devices.is_virtual(chain.device) else None
+    return chain.device if chain is not None and is_gpu(chain.device) else None
 
 
 def device_of(storage: Any) -> str:
@@ -50,7 +52,7 @@ def _untyped(storage: Any) -> Any:
 
 
 def _apparent_device(storage: Any) -> torch.device:
-    return devices.parse(device_of(storage))
+    return parse(device_of(storage))
 
 
 def _device_for_caller(storage: Any) -> torch.device:
@@ -60,28 +62,22 @@ def _device_for_caller(storage: Any) -> torch.device:
     return _apparent_device(storage)
 
 
-def _device(storage: Any) -> torch.device:
-    return _device_for_caller(storage)
-
-
-def _is_cuda(storage: Any) -> bool:
-    return _device_for_caller(storage).type == "cuda"
-
-
-def _new(kind: type[UntypedStorage], *args: Any, **kwargs: Any) -> UntypedStorage:
+def _new(devices: Devices, kind: type[UntypedStorage], *args: Any, **kwargs: Any) -> UntypedStorage:
     device = None if kwargs.get("device") is None else devices.resolve(kwargs["device"])
-    if not devices.is_virtual(device):
+    if not is_gpu(device):
         return torch._C.StorageBase.__new__(kind, *args, **kwargs)
     storage = torch._C.StorageBase.__new__(kind, *args, **{**kwargs, "device": "cpu"})
     set_link(storage, link(How.MADE, "UntypedStorage", here_with_callers(), torch.uint8, device))
     return storage
 
 
-def _to(original: Function, storage: UntypedStorage, *, device: Any, non_blocking: bool = False) -> Any:
+def _to(
+    devices: Devices, original: Function, storage: UntypedStorage, *, device: Any, non_blocking: bool = False
+) -> Any:
     source, target = device_of(storage), devices.resolve(device)
     if target == source:
         return storage
-    if not (devices.is_virtual(target) or (devices.is_virtual(source) and target == "cpu")):
+    if not (is_gpu(target) or (is_gpu(source) and target == "cpu")):
         return original(storage, device=device, non_blocking=non_blocking)
     moved, parent = storage.clone(), link_of(storage)  # type: ignore[no-untyped-call]
     set_link(moved, link(How.MOVED, "to", here_with_callers(), parent.dtype if parent else torch.uint8, target, parent))

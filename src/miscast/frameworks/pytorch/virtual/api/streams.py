@@ -1,33 +1,24 @@
 """Streams and events. Work on a virtual device is done when its call returns, so nothing ever waits."""
 
 import itertools
-import threading
 import time
+from functools import partial
 from typing import Any, Self
 
 import torch
 
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine
-from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.device.devices import Devices, parse
 
 _DEVICE_TYPES = {"cpu": 0, "cuda": 1, "mps": 13}  # c10::DeviceType
 _stream_ids = itertools.count(1)
-
-
-class _CurrentStreams(threading.local):
-    def __init__(self) -> None:
-        self.ids: dict[int, int] = {}
-        self.to_restore: list[tuple[int, int]] = []
-
-
-_current = _CurrentStreams()
 
 
 class Stream(torch._C.Stream):
     """Stands in for `torch.Stream`."""
 
     __module__ = "torch"
+    _devices: Devices  # those of the run, for as long as it lasts
 
     def __new__(cls, device: Any = None, *identity: int, priority: int = 0, **named_identity: int) -> Self:
         if identity:
@@ -35,7 +26,7 @@ class Stream(torch._C.Stream):
         elif named_identity:
             stream = super().__new__(cls, **named_identity)
         else:
-            kind, _, index = devices.resolve(machine.virtual if device is None else device).partition(":")
+            kind, _, index = cls._devices.resolve(cls._devices.kind if device is None else device).partition(":")
             stream = super().__new__(cls, next(_stream_ids) if index else 0, int(index or -1), _DEVICE_TYPES[kind])
         stream.priority = priority
         return stream
@@ -44,13 +35,15 @@ class Stream(torch._C.Stream):
 
     def __enter__(self) -> Self:
         if self.device_index >= 0:
-            _current.to_restore.append((devices.current.index, _current.ids.get(self.device_index, 0)))
-            set_stream(self.stream_id, self.device_index)
+            current = self._devices.current
+            current.to_restore.append((current.index, current.streams.get(self.device_index, 0)))
+            set_stream(self._devices, self.stream_id, self.device_index)
         return self
 
     def __exit__(self, *error: object) -> None:
         if self.device_index >= 0:
-            devices.current.index, _current.ids[self.device_index] = _current.to_restore.pop()
+            current = self._devices.current
+            current.index, current.streams[self.device_index] = current.to_restore.pop()
 
     def query(self) -> bool:
         return True
@@ -105,7 +98,8 @@ class Event(torch._C.Event):
         return super().__new__(cls, "cpu")
 
     def __init__(self, device: Any = None, *, enable_timing: bool = False, **options: bool) -> None:
-        self._timed, self._device = enable_timing, devices.parse(machine.virtual if device is None else device)
+        accelerator = torch._C._get_accelerator()
+        self._timed, self._device = enable_timing, accelerator if device is None else parse(device, accelerator.type)
 
     @property
     def device(self) -> torch.device | None:  # type: ignore[override]
@@ -140,38 +134,34 @@ class CudaEvent(Event):
         self._timed = enable_timing
 
 
-def install(patches: Patches) -> None:
-    patches.on_undo(lambda: _current.ids.clear())
+def install(patches: Patches, devices: Devices) -> None:
+    patches.set(Stream, "_devices", devices)
     patches.set_all(torch, Stream=Stream, Event=Event)
     patches.set_all(
         torch._C,
-        _accelerator_getStream=_current_stream,
-        _accelerator_setStream=lambda stream: set_stream(stream.stream_id, stream.device_index),
+        _accelerator_getStream=lambda index: Stream(*_current_identity(devices, index)),
+        _accelerator_setStream=lambda stream: set_stream(devices, stream.stream_id, stream.device_index),
     )
-    if machine.virtual == "mps":
+    if devices.kind == "mps":
         patches.set(torch.mps, "Event", CudaEvent)
         return
     for module in (torch.cuda, torch.cuda.streams):
         patches.set_all(module, Stream=CudaStream, Event=CudaEvent)
     patches.set_all(
         torch._C,
-        _cuda_getCurrentStream=_current_identity,
-        _cuda_getDefaultStream=lambda index: (0, *_current_identity(index)[1:]),
-        _cuda_getCurrentRawStream=lambda index: _current_identity(index)[0],
-        _cuda_setStream=set_stream,
+        _cuda_getCurrentStream=lambda index: _current_identity(devices, index),
+        _cuda_getDefaultStream=lambda index: (0, *_current_identity(devices, index)[1:]),
+        _cuda_getCurrentRawStream=lambda index: _current_identity(devices, index)[0],
+        _cuda_setStream=partial(set_stream, devices),
     )
     patches.set(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda: False)
 
 
-def set_stream(stream_id: int, device_index: int, device_type: int | None = None) -> None:
+def set_stream(devices: Devices, stream_id: int, device_index: int, device_type: int | None = None) -> None:
     devices.exchange(device_index)
-    _current.ids[device_index] = stream_id
+    devices.current.streams[device_index] = stream_id
 
 
-def _current_identity(index: int) -> tuple[int, int, int]:
+def _current_identity(devices: Devices, index: int) -> tuple[int, int, int]:
     index = devices.current.index if index < 0 else index
-    return _current.ids.get(index, 0), index, _DEVICE_TYPES[devices.resolve(index).partition(":")[0]]
-
-
-def _current_stream(index: int) -> Stream:
-    return Stream(*_current_identity(index))
+    return devices.current.streams.get(index, 0), index, _DEVICE_TYPES[devices.resolve(index).partition(":")[0]]

@@ -13,60 +13,88 @@ import torch.distributed as dist
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Function, tensors_in
+from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.tags import device_of
-from miscast.frameworks.pytorch.diagnosis import failures
-from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.device.devices import Devices
 from miscast.frameworks.pytorch.virtual.distributed import collectives, sync_batch_norm
 
 _COLLECTIVE_PREFIXES = ("all", "_all", "broadcast", "gather", "recv", "reduce", "_reduce_scatter", "scatter", "send")
 _INTERFACE_VARIABLE = "GLOO_SOCKET_IFNAME"
 
-_takes_cpu: dict[str, bool] = {}
-"""For each group that asked for NCCL, by name: whether it has a backend for CPU tensors too."""
-_bound_devices: dict[str, int] = {}
 
+class Groups:
+    def __init__(self, devices: Devices, observer: Observer) -> None:
+        self._devices, self._observer = devices, observer
+        self._takes_cpu: dict[str, bool] = {}  # for each group that asked for NCCL: whether it serves CPU tensors too
+        self._bound_devices: dict[str, int] = {}
 
-def install(patches: Patches) -> None:
-    if not (dist.is_available() and dist.is_gloo_available()):
-        return
-    c10d = dist.distributed_c10d
-    patches.on_undo(_takes_cpu.clear)
-    patches.on_undo(_bound_devices.clear)
-    patches.set(dist, "is_nccl_available", lambda: True)
-    patches.set(c10d, "default_pg_nccl_timeout", c10d.default_pg_timeout / 3)
-    patches.wrap(c10d, "_new_process_group_helper", _new_group)
-    patches.wrap(c10d, "_get_object_coll_device", _device_for_objects)
-    patches.wrap(c10d, "barrier", _barrier)
-    patches.set(dist, "barrier", c10d.barrier)
-    patches.wrap(dist.ProcessGroup, "barrier", _barrier_on_cpu)
-    patches.wrap(dist, "_verify_params_across_processes", partial(_collective, "verify"))
-    for name in list(vars(dist.ProcessGroup)):
-        if name.startswith(_COLLECTIVE_PREFIXES):
-            patches.wrap(dist.ProcessGroup, name, partial(_collective, name))
-    sync_batch_norm.install(patches)
+    def install(self, patches: Patches) -> None:
+        if not (dist.is_available() and dist.is_gloo_available()):
+            return
+        c10d = dist.distributed_c10d
+        patches.set(dist, "is_nccl_available", lambda: True)
+        patches.set(c10d, "default_pg_nccl_timeout", c10d.default_pg_timeout / 3)
+        patches.wrap(c10d, "_new_process_group_helper", self._new_group)
+        patches.wrap(c10d, "_get_object_coll_device", self._device_for_objects)
+        patches.wrap(c10d, "barrier", self._barrier)
+        patches.set(dist, "barrier", c10d.barrier)
+        patches.wrap(dist.ProcessGroup, "barrier", _barrier_on_cpu)
+        patches.wrap(dist, "_verify_params_across_processes", partial(self._collective, "verify"))
+        for name in list(vars(dist.ProcessGroup)):
+            if name.startswith(_COLLECTIVE_PREFIXES):
+                patches.wrap(dist.ProcessGroup, name, partial(self._collective, name))
+        sync_batch_norm.install(patches)
 
+    def _new_group(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        c10d = dist.distributed_c10d
+        arguments = inspect.signature(original).bind(*args, **kwargs).arguments
+        backend, bound_device, name = arguments["backend"], arguments.pop("device_id", None), arguments["group_name"]
+        config = c10d.BackendConfig(backend)
+        backends = config.get_device_backend_map()
+        self._takes_cpu.pop(name, None)
+        self._bound_devices.pop(name, None)
+        if bound_device is not None:
+            self._bound_devices[name] = bound_device.index
+        if "nccl" not in backends.values():
+            return original(**arguments)
+        if not self._devices.count():
+            raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
+        with _on_loopback():
+            group, store = original(**{**arguments, "backend": dist.Backend("gloo"), "backend_options": None})
+        if isinstance(group, dist.ProcessGroup):
+            c10d._world.pg_map[group] = (backend, store)
+            c10d._world.pg_backend_config[group] = str(config)
+            self._takes_cpu[name] = "cpu" in backends
+        return group, store
 
-def _new_group(original: Function, *args: Any, **kwargs: Any) -> Any:
-    c10d = dist.distributed_c10d
-    arguments = inspect.signature(original).bind(*args, **kwargs).arguments
-    backend, bound_device, name = arguments["backend"], arguments.pop("device_id", None), arguments["group_name"]
-    config = c10d.BackendConfig(backend)
-    backends = config.get_device_backend_map()
-    _takes_cpu.pop(name, None)
-    _bound_devices.pop(name, None)
-    if bound_device is not None:
-        _bound_devices[name] = bound_device.index
-    if "nccl" not in backends.values():
-        return original(**arguments)
-    if not devices.count():
-        raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
-    with _on_loopback():
-        group, store = original(**{**arguments, "backend": dist.Backend("gloo"), "backend_options": None})
-    if isinstance(group, dist.ProcessGroup):
-        c10d._world.pg_map[group] = (backend, store)
-        c10d._world.pg_backend_config[group] = str(config)
-        _takes_cpu[name] = "cpu" in backends
-    return group, store
+    def _is_gpu_only(self, group: Any) -> bool:
+        return isinstance(group, dist.ProcessGroup) and not self._takes_cpu.get(group.group_name, True)
+
+    def _collective(self, name: str, original: Function, group: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def collective(*tensors: torch.Tensor) -> Any:
+            found = list(map(device_of, tensors))
+            if set(found) == {"cpu"}:
+                raise RuntimeError("No backend type associated with device type cpu")
+            if "gather" in name and found[-1:] == ["cpu"]:  # the input comes last; outputs are only copied into
+                raise ValueError("Tensors must be CUDA and dense")
+
+        if self._is_gpu_only(group):
+            self._observer.watched(collective, *tensors_in((*args, *kwargs.values())))
+        if name in collectives.AS_NCCL and len(args) > 1 and group.group_name in self._takes_cpu:
+            return collectives.AS_NCCL[name](original, group, *args, **kwargs)
+        return original(group, *args, **kwargs)
+
+    def _device_for_objects(self, original: Function, group: Any = None) -> Any:
+        return "cuda" if self._is_gpu_only(group or dist.group.WORLD) else original(group)
+
+    def _barrier(
+        self, original: Function, group: Any = None, async_op: bool = False, device_ids: Any = None, **rest: Any
+    ) -> Any:
+        """A Gloo group cannot be bound to a GPU, and PyTorch warns at the barrier of a group that is not."""
+        if device_ids is None and self._is_gpu_only(group or dist.group.WORLD):
+            index = self._bound_devices.get(dist.distributed_c10d._get_default_group().group_name)
+            device_ids = None if index is None else [index]
+        return original(group, async_op, device_ids, **rest)
 
 
 @contextmanager
@@ -81,37 +109,6 @@ def _on_loopback() -> Iterator[None]:
         yield
     finally:
         del os.environ[_INTERFACE_VARIABLE]
-
-
-def _is_gpu_only(group: Any) -> bool:
-    return isinstance(group, dist.ProcessGroup) and not _takes_cpu.get(group.group_name, True)
-
-
-def _collective(name: str, original: Function, group: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def collective(*tensors: torch.Tensor) -> Any:
-        found = list(map(device_of, tensors))
-        if set(found) == {"cpu"}:
-            raise RuntimeError("No backend type associated with device type cpu")
-        if "gather" in name and found[-1:] == ["cpu"]:  # the input comes last; outputs are only copied into
-            raise ValueError("Tensors must be CUDA and dense")
-
-    if _is_gpu_only(group):
-        failures.watched(collective, *tensors_in((*args, *kwargs.values())))
-    if name in collectives.AS_NCCL and len(args) > 1 and group.group_name in _takes_cpu:
-        return collectives.AS_NCCL[name](original, group, *args, **kwargs)
-    return original(group, *args, **kwargs)
-
-
-def _device_for_objects(original: Function, group: Any = None) -> Any:
-    return "cuda" if _is_gpu_only(group or dist.group.WORLD) else original(group)
-
-
-def _barrier(original: Function, group: Any = None, async_op: bool = False, device_ids: Any = None, **rest: Any) -> Any:
-    """A Gloo group cannot be bound to a GPU, and PyTorch warns at the barrier of a group that is not."""
-    if device_ids is None and _is_gpu_only(group or dist.group.WORLD):
-        index = _bound_devices.get(dist.distributed_c10d._get_default_group().group_name)
-        device_ids = None if index is None else [index]
-    return original(group, async_op, device_ids, **rest)
 
 
 def _barrier_on_cpu(original: Function, group: Any, *args: Any, **kwargs: Any) -> Any:

@@ -10,33 +10,34 @@ from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
 from miscast.frameworks.pytorch.core.tags import device_of, link_of, unseen
-from miscast.frameworks.pytorch.virtual.device.devices import is_virtual
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 
 _MAX_CAPSULES = 1024
 
-_exported: dict[tuple[int, int], Link | None] = {}
 
+class Capsules:
+    def __init__(self) -> None:
+        self._exported: dict[tuple[int, int], Link | None] = {}
 
-def install(patches: Patches) -> None:
-    patches.wrap(torch.utils.dlpack, "to_dlpack", lambda func, *args, **kwargs: export(func, args, kwargs))
-    patches.set(torch, "to_dlpack", vars(torch.utils.dlpack)["to_dlpack"])
-    patches.on_undo(_exported.clear)
+    def install(self, patches: Patches) -> None:
+        patches.wrap(torch.utils.dlpack, "to_dlpack", lambda func, *args, **kwargs: self.export(func, args, kwargs))
+        patches.set(torch, "to_dlpack", vars(torch.utils.dlpack)["to_dlpack"])
 
+    def export(self, func: Function, args: Args, kwargs: Kwargs) -> Any:
+        capsule = func(*args, **kwargs)
+        tensor = args[0] if args else kwargs["data"]
+        if is_gpu(device_of(tensor)):
+            active.host.unchecked(
+                "handing a GPU tensor to another library by DLPack is not supported on the virtual GPU"
+            )
+        for old in list(self._exported)[:-_MAX_CAPSULES]:  # another library took these
+            self._exported.pop(old, None)
+        self._exported[_key(capsule, tensor)] = link_of(tensor)
+        return capsule
 
-def export(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    capsule = func(*args, **kwargs)
-    tensor = args[0] if args else kwargs["data"]
-    if is_virtual(device_of(tensor)):
-        active.host.unchecked("handing a GPU tensor to another library by DLPack is not supported on the virtual GPU")
-    for old in list(_exported)[:-_MAX_CAPSULES]:  # another library took these
-        _exported.pop(old, None)
-    _exported[_key(capsule, tensor)] = link_of(tensor)
-    return capsule
-
-
-def link_in(capsule: object, tensor: Tensor) -> Link | None:
-    """The link of the tensor that was exported, given the one that has been made from its capsule."""
-    return _exported.pop(_key(capsule, tensor), None)
+    def link_in(self, capsule: object, tensor: Tensor) -> Link | None:
+        """The link of the tensor that was exported, given the one that has been made from its capsule."""
+        return self._exported.pop(_key(capsule, tensor), None)
 
 
 def _key(capsule: object, tensor: Tensor) -> tuple[int, int]:

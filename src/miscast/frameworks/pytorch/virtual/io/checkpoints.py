@@ -7,6 +7,7 @@ in one more record of the archive, or in the system information that starts a fi
 import io
 import sys
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -14,10 +15,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
 from miscast.frameworks.pytorch.virtual.api import storages
-from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.device.devices import parse
 
 RECORD = ".virtual_devices"
 
@@ -26,12 +26,12 @@ _DEVICE_IDS = "_virtual_device_ids"  # of a `DataParallel`, which with no `devic
 _UNPICKLING = ("load", "load_reduce")
 
 
-def install(patches: Patches) -> None:
-    patches.wrap(torch.serialization, "_save", _save)
-    patches.wrap(torch.serialization, "_load", _load)
-    patches.wrap(torch.serialization, "_legacy_save", _save_in_old_format)
-    patches.wrap(torch.serialization, "_legacy_load", _load_from_old_format)
-    patches.wrap(torch.nn.DataParallel, "__setstate__", _restore_device_ids)
+def install(patches: Patches, kind: str) -> None:
+    patches.wrap(torch.serialization, "_save", partial(_save, kind))
+    patches.wrap(torch.serialization, "_load", partial(_load, kind))
+    patches.wrap(torch.serialization, "_legacy_save", partial(_save_in_old_format, kind))
+    patches.wrap(torch.serialization, "_legacy_load", partial(_load_from_old_format, kind))
+    patches.wrap(torch.nn.DataParallel, "__setstate__", partial(_restore_device_ids, kind))
 
 
 @dataclass
@@ -49,13 +49,13 @@ class Placement:
 
         return json.dumps(vars(self))
 
-    def read(self, text: str | bytes) -> None:
+    def read(self, kind: str, text: str | bytes) -> None:
         """What was on another kind of virtual device stays on the CPU, as it does under plain Python."""
         import json
 
         saved = json.loads(text)
         for part, places in vars(self).items():
-            places.update({key: device for key, device in saved[part].items() if devices.is_virtual(device)})
+            places.update({key: device for key, device in saved[part].items() if device.startswith(kind)})
 
 
 class _PickleModule:
@@ -68,23 +68,25 @@ class _PickleModule:
         return getattr(self._module, name)
 
 
-def _save(save: Function, value: Any, archive: Any, pickle: Any, *args: Any, **kwargs: Any) -> None:
+def _save(kind: str, save: Function, value: Any, archive: Any, pickle: Any, *args: Any, **kwargs: Any) -> None:
     placement = Placement()
-    save(value, archive, _PickleModule(pickle, Pickler=_pickler(pickle.Pickler, placement)), *args, **kwargs)
+    save(value, archive, _PickleModule(pickle, Pickler=_pickler(kind, pickle.Pickler, placement)), *args, **kwargs)
     if placement:
         text = placement.text()
         archive.write_record(RECORD, text, len(text))
 
 
-def _load(load: Function, archive: Any, map_location: Any, pickle: Any, *args: Any, **kwargs: Any) -> Any:
+def _load(kind: str, load: Function, archive: Any, map_location: Any, pickle: Any, *args: Any, **kwargs: Any) -> Any:
     if archive.has_record(RECORD):
         placement = Placement()
-        placement.read(archive.get_record(RECORD))
+        placement.read(kind, archive.get_record(RECORD))
         pickle = _PickleModule(pickle, Unpickler=_unpickler(pickle.Unpickler, placement))
     return load(archive, map_location, pickle, *args, **kwargs)
 
 
-def _save_in_old_format(save: Function, value: Any, file: Any, pickle: Any, *args: Any, **kwargs: Any) -> None:
+def _save_in_old_format(
+    kind: str, save: Function, value: Any, file: Any, pickle: Any, *args: Any, **kwargs: Any
+) -> None:
     """The system information comes before the object's pickle, so both wait until the devices are known."""
     placement, body = Placement(), io.BytesIO()
     information: dict[str, Any] = {}
@@ -99,24 +101,24 @@ def _save_in_old_format(save: Function, value: Any, file: Any, pickle: Any, *arg
             body.close()
         pickle.dump(part, file, **options)
 
-    module = _PickleModule(pickle, dump=dump, Pickler=_pickler(pickle.Pickler, placement, body))
+    module = _PickleModule(pickle, dump=dump, Pickler=_pickler(kind, pickle.Pickler, placement, body))
     save(value, file, module, *args, **kwargs)
 
 
-def _load_from_old_format(load: Function, file: Any, map_location: Any, pickle: Any, **kwargs: Any) -> Any:
+def _load_from_old_format(kind: str, load: Function, file: Any, map_location: Any, pickle: Any, **kwargs: Any) -> Any:
     placement = Placement()
 
     def load_part(*args: Any, **kwargs: Any) -> Any:
         part = pickle.load(*args, **kwargs)
         if isinstance(part, dict) and RECORD in part:
-            placement.read(part[RECORD])
+            placement.read(kind, part[RECORD])
         return part
 
     module = _PickleModule(pickle, load=load_part, Unpickler=_unpickler(pickle.Unpickler, placement))
     return load(file, map_location, module, **kwargs)
 
 
-def _pickler(base: Any, placement: Placement, diverted_to: io.BytesIO | None = None) -> type:
+def _pickler(kind: str, base: Any, placement: Placement, diverted_to: io.BytesIO | None = None) -> type:
     order = count()
 
     class Pickler(base):  # type: ignore[misc]
@@ -129,7 +131,7 @@ def _pickler(base: Any, placement: Placement, diverted_to: io.BytesIO | None = N
             def persistent_id(self: Any, value: Any) -> Any:
                 saved = identify(self, value)
                 if saved and saved[0] == "storage" and (device := storages.virtual_device_of(value)):
-                    placement.tensors[saved[_KEY]] = "mps" if machine.virtual == "mps" else device
+                    placement.tensors[saved[_KEY]] = "mps" if kind == "mps" else device
                 return saved
 
             cls.persistent_id = persistent_id
@@ -137,7 +139,7 @@ def _pickler(base: Any, placement: Placement, diverted_to: io.BytesIO | None = N
         def reducer_override(self, value: Any) -> Any:
             if type(value) is torch.device:
                 position = str(next(order))
-                if value.type == machine.virtual:
+                if value.type == kind:
                     placement.objects[position] = str(value)
                     return torch.device, ("cpu",)
             if issubclass(type(value), torch.nn.DataParallel) and value.device_ids:
@@ -149,9 +151,9 @@ def _pickler(base: Any, placement: Placement, diverted_to: io.BytesIO | None = N
     return Pickler
 
 
-def _restore_device_ids(set_state: Function, module: Any, state: Any) -> None:
+def _restore_device_ids(kind: str, set_state: Function, module: Any, state: Any) -> None:
     set_state(module, state)
-    if (indices := vars(module).pop(_DEVICE_IDS, None)) and module.src_device_obj.type == machine.virtual:
+    if (indices := vars(module).pop(_DEVICE_IDS, None)) and module.src_device_obj.type == kind:
         module.device_ids = indices
 
 
@@ -184,5 +186,5 @@ class _DeviceObjects(TorchFunctionMode):
     def __torch_function__(self, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         is_unpickled = func is torch.device and sys._getframe(1).f_code.co_name in _UNPICKLING
         if is_unpickled and (device := self._places.get(str(next(self._order)))):
-            return devices.parse(device)
+            return parse(device)
         return func(*args, **kwargs or {})

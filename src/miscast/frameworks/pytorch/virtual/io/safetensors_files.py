@@ -7,8 +7,8 @@ from typing import Any, Self
 from torch import Tensor
 
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine, tags
-from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.virtual.device.devices import Devices, is_gpu
 from miscast.model.origins import How
 
 _PYTORCH_NAMES = ("pt", "torch", "pytorch")
@@ -17,12 +17,12 @@ _PYTORCH_NAMES = ("pt", "torch", "pytorch")
 def install(patches: Patches, package: ModuleType) -> None:
     real_open = package.safe_open
 
-    class safe_open(_Reader):
+    class safe_open(Reader):
         def __init__(self, filename: Any, framework: str, device: Any = "cpu", **options: Any) -> None:
             target = None
-            if framework in _PYTORCH_NAMES and machine.virtual and isinstance(device, str | int):
-                target = devices.resolve(device)
-            is_virtual = devices.is_virtual(target)
+            if framework in _PYTORCH_NAMES and self.devices and isinstance(device, str | int):
+                target = self.devices.resolve(device)
+            is_virtual = is_gpu(target)
             file = real_open(filename, framework, "cpu" if is_virtual else device, **options)
             super().__init__(file, target if is_virtual else None)
 
@@ -39,8 +39,10 @@ def install(patches: Patches, package: ModuleType) -> None:
     patches.when_imported("safetensors.torch", patch_torch_module)
 
 
-class _Reader:
+class Reader:
     """An open file, or a slice of one."""
+
+    devices: Devices | None = None  # those of the run, since a library keeps the `safe_open` of an earlier one
 
     def __init__(self, source: Any, virtual_device: str | None) -> None:
         self._source, self._virtual_device = source, virtual_device
@@ -64,8 +66,8 @@ class _Reader:
     def get_tensors(self) -> Any:
         return _loaded(self._source.get_tensors(), self._virtual_device)
 
-    def get_slice(self, name: str) -> "_Reader":
-        return _Reader(self._source.get_slice(name), self._virtual_device)
+    def get_slice(self, name: str) -> "Reader":
+        return Reader(self._source.get_slice(name), self._virtual_device)
 
 
 def _loaded(value: Any, virtual_device: str | None) -> Any:

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,38 +11,43 @@ from torch import Tensor
 
 from miscast.frameworks.common import active
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine, tags
+from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Function, tensors_in
-from miscast.frameworks.pytorch.virtual.device import devices
+from miscast.frameworks.pytorch.virtual.device.devices import Devices, is_gpu
 from miscast.frameworks.pytorch.virtual.io.checkpoints import RECORD, Placement
 from miscast.model.origins import How
 
 
-def install(patches: Patches) -> None:
-    patches.wrap(torch.jit, "load", _load)
-    if machine.virtual:
+def install(patches: Patches, devices: Devices | None) -> None:
+    patches.wrap(torch.jit, "load", partial(_load, devices))
+    if devices:
         # Each class has its own copy of the methods.
         for kind in (torch.jit._script.RecursiveScriptModule, torch.jit.ScriptModule):
             patches.wrap(kind, "save", _save)
             patches.wrap(kind, "save_to_buffer", _save_to_buffer)
 
 
-def _load(original: Function, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _load(
+    devices: Devices | None, original: Function, f: Any, map_location: Any = None, *args: Any, **kwargs: Any
+) -> Any:
     device, placement = None, Placement()
-    if machine.virtual:
+    if devices:
         map_location = torch.jit._serialization.validate_map_location(map_location)  # type: ignore[no-untyped-call]
         if not isinstance(f, str | os.PathLike):
             f = io.BytesIO(f.read())
-        places = {devices.resolve(place) for place in ([map_location] if map_location else _read_places(f, placement))}
-        if any(map(devices.is_virtual, places)):
+        places = {
+            devices.resolve(place)
+            for place in ([map_location] if map_location else _read_places(devices.kind, f, placement))
+        }
+        if any(map(is_gpu, places)):
             map_location = "cpu"
         device = places.pop() if len(places) == 1 else None
     module = original(f, map_location, *args, **kwargs)
-    if machine.virtual and device is None and map_location:
+    if devices and device is None and map_location:
         active.host.unchecked("a TorchScript file that spans several devices is not supported on the virtual GPU")
     for name, tensor in _state_of(module):
-        place = devices.resolve(placement.tensors[name]) if name in placement.tensors else device
-        tags.record(tensor, How.LOADED, "load", place if machine.virtual else tags.device_of(tensor))
+        place = devices.resolve(placement.tensors[name]) if devices and name in placement.tensors else device
+        tags.record(tensor, How.LOADED, "load", place if devices else tags.device_of(tensor))
     return module
 
 
@@ -55,7 +61,7 @@ def _save_to_buffer(original: Function, module: Any, _extra_files: Any = None, *
 
 def _with_placement(module: Any, _extra_files: Any = None, **kwargs: Any) -> dict[str, Any]:
     places = ((name, tags.device_of(tensor)) for name, tensor in _state_of(module))
-    placement = Placement({name: device for name, device in places if device and devices.is_virtual(device)})
+    placement = Placement({name: device for name, device in places if device and is_gpu(device)})
     return {**kwargs, "_extra_files": {**(_extra_files or {}), **({RECORD: placement.text()} if placement else {})}}
 
 
@@ -66,12 +72,12 @@ def _state_of(module: Any) -> Iterator[tuple[str, Tensor]]:
             yield f"{name}[{position}]", tensor
 
 
-def _read_places(file: Any, placement: Placement) -> set[str]:
+def _read_places(kind: str, file: Any, placement: Placement) -> set[str]:
     """Fill in the placement. Returns the devices that the archive names for PyTorch, as one from hardware does."""
     try:
         reader = torch._C.PyTorchFileReader(io.BytesIO(file.getvalue()) if isinstance(file, io.BytesIO) else str(file))
         if f"extra/{RECORD}" in reader.get_all_records():
-            placement.read(reader.get_record(f"extra/{RECORD}"))
+            placement.read(kind, reader.get_record(f"extra/{RECORD}"))
         return set(_locations(reader.get_record("data.pkl")))
     except (RuntimeError, ValueError):
         return set()  # PyTorch's own loader says what is wrong with the file

@@ -12,8 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, map_tensors, tensors_in
 from miscast.frameworks.pytorch.core.tags import dtype_of, link_of
 from miscast.frameworks.pytorch.virtual.ops import autocast_table, dtypes
@@ -36,61 +34,60 @@ _BANNED = (
     "safe to autocast."
 )
 
-_libraries: list[Any] = []
-_registering = threading.Lock()
+
+class Autocast:
+    """The kernels of one run, which are registered when it first needs them."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._libraries: list[Any] = []
+        self._registering = threading.Lock()
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """For one call on the virtual device: its autocast if that is on, and never the CPU's."""
+        with torch._C._ExcludeDispatchKeyGuard(_CPUS):
+            if not torch.is_autocast_enabled(self._kind):
+                yield
+                return
+            if not self._libraries:
+                self._register()
+            with torch._C._IncludeDispatchKeyGuard(_KEY), torch._C._SetExcludeDispatchKeyGuard(_KEY, False):
+                yield
+
+    def unregister(self) -> None:
+        while self._libraries:
+            self._libraries.pop()._destroy()
+
+    def _register(self) -> None:
+        with self._registering:
+            if self._libraries:
+                return
+            others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+            others.fallback(torch.library.fallthrough_kernel, _KEY.name)  # type: ignore[no-untyped-call]
+            for qualified, policy in policies(self._kind).items():
+                name, _, overload = qualified.partition(".")
+                operator = getattr(getattr(torch.ops.aten, name), overload or "default")
+                aten.impl(operator, partial(_kernel, policy, operator), _KEY.name)  # type: ignore[no-untyped-call]
+            self._libraries.extend((others, aten))
 
 
-def install(patches: Patches) -> None:
-    patches.on_undo(_unregister)
-
-
-@contextmanager
-def applied() -> Iterator[None]:
-    """For one call on the virtual device: its autocast if that is on, and never the CPU's."""
-    with torch._C._ExcludeDispatchKeyGuard(_CPUS):
-        if not torch.is_autocast_enabled(str(machine.virtual)):
-            yield
-            return
-        if not _libraries:
-            _register()
-        with torch._C._IncludeDispatchKeyGuard(_KEY), torch._C._SetExcludeDispatchKeyGuard(_KEY, False):
-            yield
-
-
-def policies() -> dict[str, Policy]:
+def policies(kind: str) -> dict[str, Policy]:
     """Each operator's policy, by `name.overload`. The dispatcher says which of the table's this release casts."""
     found: dict[str, Policy] = {
-        **dict.fromkeys(autocast_table.LOWER_PRECISION_FP, _lower),
+        **dict.fromkeys(autocast_table.LOWER_PRECISION_FP, partial(_lower, kind)),
         **dict.fromkeys((*autocast_table.FP32, *autocast_table.DIFFERENT_REDISPATCH_SIGNATURE), _float32),
         **dict.fromkeys(autocast_table.FP32_SET_OPT_DTYPE, _float32_unless_given),
-        **dict.fromkeys(autocast_table.PROMOTE, _promote),
+        **dict.fromkeys(autocast_table.PROMOTE, partial(_promote, kind)),
         "binary_cross_entropy": _banned,
         "linalg_matrix_sqrth": _float32,  # from 2.14 on, and registered outside the header's lists
     }
-    cast = set(torch._C._dispatch_get_registrations_for_dispatch_key(f"Autocast{str(machine.virtual).upper()}"))
+    cast = set(torch._C._dispatch_get_registrations_for_dispatch_key(f"Autocast{kind.upper()}"))
     found = {name: policy for name, policy in found.items() if f"aten::{name}" in cast}
-    if machine.virtual == "cuda":
+    if kind == "cuda":
         found["trace"] = _float32  # its CUDA kernel calls `sum`
         found |= dict.fromkeys(_RECURRENT, partial(_recurrent, torch.__version__ >= "2.10"))
     return found
-
-
-def _register() -> None:
-    with _registering:
-        if _libraries:
-            return
-        others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-        others.fallback(torch.library.fallthrough_kernel, _KEY.name)  # type: ignore[no-untyped-call]
-        for qualified, policy in policies().items():
-            name, _, overload = qualified.partition(".")
-            operator = getattr(getattr(torch.ops.aten, name), overload or "default")
-            aten.impl(operator, partial(_kernel, policy, operator), _KEY.name)  # type: ignore[no-untyped-call]
-        _libraries.extend((others, aten))
-
-
-def _unregister() -> None:
-    while _libraries:
-        _libraries.pop()._destroy()
 
 
 def _kernel(policy: Policy, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -107,15 +104,15 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
     return map_tensors(lambda tensor: tensor.to(dtype) if _is_eligible(tensor) else tensor, value)
 
 
-def _lower(operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    return _rounded(torch.get_autocast_dtype(str(machine.virtual)), operator, args, kwargs)
+def _lower(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    return _rounded(torch.get_autocast_dtype(kind), operator, args, kwargs)
 
 
 def _recurrent(cudnn_takes_bfloat16: bool, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """cuDNN's wrapper casts to float16, under bfloat16 autocast too. Without cuDNN, each cell is cast as usual."""
     if torch.backends.cudnn.enabled and (cudnn_takes_bfloat16 or dtype_of(args[0]) is not torch.bfloat16):
         return _rounded(torch.float16, operator, args, kwargs)
-    return _lower(operator, args, kwargs)
+    return _lower("cuda", operator, args, kwargs)
 
 
 def _rounded(low: torch.dtype, operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -141,8 +138,8 @@ def _float32_unless_given(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     return _float32(operator, args, kwargs)
 
 
-def _promote(operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    widest = torch.get_autocast_dtype(str(machine.virtual))
+def _promote(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    widest = torch.get_autocast_dtype(kind)
     for tensor in filter(_is_eligible, tensors_in(args)):
         if torch.float32 in (widest, dtype_of(tensor)):
             widest = torch.float32

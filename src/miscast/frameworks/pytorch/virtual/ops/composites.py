@@ -7,7 +7,7 @@ from torch import Tensor
 
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, argument, tensors_in
 from miscast.frameworks.pytorch.core.tags import device_of
-from miscast.frameworks.pytorch.virtual.device.devices import is_virtual
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.frameworks.pytorch.virtual.ops import device_overrides, wording
 from miscast.frameworks.pytorch.virtual.ops.device_rules import Operand
 
@@ -50,7 +50,7 @@ def _beside_input(position: int, name: str, message: str) -> Rule:
 
 def _recurrent(args: Args, kwargs: Kwargs) -> Places:
     is_packed = len(args) > 3 and isinstance(args[3], list | tuple)
-    if is_packed and is_virtual(_device(args[1])):
+    if is_packed and is_gpu(_device(args[1])):
         raise RuntimeError(f"batch_sizes tensor should be on CPU, but got {_device(args[1])}")
     data = _device(argument(args, kwargs, 0, "input", "data"))
     hidden = argument(args, kwargs, 1 + is_packed, "hx")
@@ -73,7 +73,7 @@ def _attention(args: Args, kwargs: Kwargs) -> Places:
 
 def _packing(args: Args, kwargs: Kwargs) -> Places:
     lengths = argument(args, kwargs, 1, "lengths", "batch_sizes")
-    if is_virtual(device := _device(lengths)):
+    if is_gpu(device := _device(lengths)):
         raise RuntimeError(
             "'lengths' argument should be a 1D CPU int64 tensor, "
             f"but got {lengths.dim()}D {device} {wording.scalar_type(lengths.dtype)} tensor"
@@ -83,7 +83,7 @@ def _packing(args: Args, kwargs: Kwargs) -> Places:
 
 def _tensor_split(args: Args, kwargs: Kwargs) -> Places:
     sections = argument(args, kwargs, 1, "tensor_indices_or_sections")
-    if is_virtual(device := _device(sections)):
+    if is_gpu(device := _device(sections)):
         raise RuntimeError(f"tensor_split expected tensor_indices_or_sections to be on cpu, but it's on {device}")
     return _first_device(args, kwargs)
 

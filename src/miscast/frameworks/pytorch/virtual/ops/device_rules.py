@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from miscast.frameworks.pytorch.core import machine
 from miscast.frameworks.pytorch.virtual.ops import wording
 from miscast.frameworks.pytorch.virtual.ops.schemas import Check, Schema
 
@@ -49,7 +48,7 @@ def check_arguments(operands: Sequence[Operand], wrapper: str) -> str:
     """The generated check: `out` arguments, then positional tensors, with no exemption. Keyword tensors are skipped."""
     checked = [operand for operand in operands if operand.is_keyword and operand.is_output]
     checked += [operand for operand in operands if not operand.is_keyword]
-    if machine.virtual == "mps":  # which has no generated check, and whose kernels read CPU scalars
+    if common_device(operands) == "mps:0":  # which has no generated check, and whose kernels read CPU scalars
         checked = [operand for operand in checked if not operand.is_cpu_scalar]
     for operand in checked[1:]:
         if operand.device != checked[0].device:

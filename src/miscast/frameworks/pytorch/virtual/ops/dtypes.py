@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks.pytorch.core import machine
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, argument, map_tensors, tensors_in
 from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
 from miscast.frameworks.pytorch.core.tags import dtype_of
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
+from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.ops import dtype_table, fourier, running_statistics, schemas, wording
 
 ALL = frozenset(value for value in vars(torch).values() if isinstance(value, torch.dtype))
@@ -67,32 +68,32 @@ if tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 14):
     _CUDA_ONLY |= {name: found | {torch.bfloat16} for name, found in _CUDA_ONLY.items() if fourier.is_transform(name)}
 
 
-def require_supported(dtype: torch.dtype, device: str | None) -> None:
-    if device == "mps:0" == f"{machine.virtual}:0" and dtype in (torch.float64, torch.complex128):
+def require_supported(profile: DeviceProfile, dtype: torch.dtype, device: str | None) -> None:
+    if dtype in profile.missing_dtypes and is_gpu(device):
         raise TypeError(
             "Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64. "
             "Please use float32 instead."
         )
 
 
-def unusual(name: str) -> frozenset[torch.dtype]:
+def unusual(profile: DeviceProfile, name: str) -> frozenset[torch.dtype]:
     """The dtypes that need a look before the call. One that only CUDA has is served once the CPU has refused it."""
     found = _HALVES if name in _SLOW_IN_HALF else frozenset()
-    if machine.virtual != "cuda":
+    if profile.kind != "cuda":
         return found
     if name in schemas.cpu_only_functions():
         return ALL
     return found.union(_CPU_ONLY.get(name, ()), _HALVES if name in _NORMS_OF_ONE_DTYPE else ())
 
 
-def may_lack(name: str, dtype: torch.dtype) -> bool:
+def may_lack(profile: DeviceProfile, name: str, dtype: torch.dtype) -> bool:
     """Whether the function may reach a kernel that CUDA lacks for the dtype."""
-    return machine.virtual == "cuda" and (dtype in _CPU_ONLY.get(name, ()) or name in schemas.cpu_only_functions())
+    return profile.kind == "cuda" and (dtype in _CPU_ONLY.get(name, ()) or name in schemas.cpu_only_functions())
 
 
-def check_kernel(operator: Any, args: Args, device: str, called: str) -> None:
+def check_kernel(profile: DeviceProfile, operator: Any, args: Args, device: str, called: str) -> None:
     """Raise if CUDA lacks the kernel. A CPU-only one that a composite chose because it runs on the CPU is no fault."""
-    if machine.virtual != "cuda" or operator.namespace != "aten":
+    if profile.kind != "cuda" or operator.namespace != "aten":
         return
     name = operator._opname
     if name in schemas.cpu_only_functions() and name.lstrip("_").startswith(called) and "for_cpu" not in name:
@@ -110,26 +111,26 @@ def _reaches_kernel(name: str, args: Args) -> bool:
     return _all_are(dtype_of(tensors[0]), tensors) and all(tensor.numel() for tensor in tensors)
 
 
-def call(name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Any:
+def call(profile: DeviceProfile, name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Any:
     """Call a function on GPU operands, in a wider dtype where the CPU lacks or is slow at theirs."""
     dtype = dtype_of(operands[0])
-    if dtype in _HALVES and not autocast_is_on():
-        if name in _NORMS_OF_ONE_DTYPE and machine.virtual == "cuda":
+    if dtype in _HALVES and not autocast_is_on(profile.kind):
+        if name in _NORMS_OF_ONE_DTYPE and profile.kind == "cuda":
             _check_norm(args, kwargs)
         if name in _SLOW_IN_HALF and _all_are(dtype, operands) and _out_dtype(args, kwargs) is None:
             return _call_widened(name, func, args, kwargs, dtype)
     try:
         return func(*args, **kwargs)
     except RuntimeError as error:
-        if not is_only_on_cuda(error, name, args, kwargs):
+        if not is_only_on_cuda(profile, error, name, args, kwargs):
             raise
     return emulate(name, func, args, kwargs)
 
 
-def is_only_on_cuda(error: RuntimeError, name: str, args: Args, kwargs: Kwargs) -> bool:
+def is_only_on_cuda(profile: DeviceProfile, error: RuntimeError, name: str, args: Args, kwargs: Kwargs) -> bool:
     """Whether the CPU refused the call for a dtype that CUDA has, so that `emulate` can serve it."""
     operands = tensors_in((*args, *(value for key, value in kwargs.items() if key != "out")))
-    if machine.virtual != "cuda" or not operands:
+    if profile.kind != "cuda" or not operands:
         return False
     if name in _TAKE_OUT_DTYPE and (out_dtype := _out_dtype(args, kwargs)):
         fits_out = kwargs.get("out") is None or out_dtype is torch.float32
@@ -140,10 +141,10 @@ def is_only_on_cuda(error: RuntimeError, name: str, args: Args, kwargs: Kwargs) 
     return is_listed and kwargs.get("out") is None and bool(_CPU_LACKS_DTYPE.search(str(error)))
 
 
-def cuda_has_kernel(name: str, kernel: str, scalar_type: str) -> bool:
+def cuda_has_kernel(profile: DeviceProfile, name: str, kernel: str, scalar_type: str) -> bool:
     """For a CPU kernel that refused a dtype where `emulate` cannot serve: inside another function, or with `out=`."""
     found = (dtype for each in (name, _KERNEL_SUFFIX.sub("", kernel)) for dtype in _CUDA_ONLY.get(each, ()))
-    return machine.virtual == "cuda" and scalar_type in map(wording.scalar_type, found)
+    return profile.kind == "cuda" and scalar_type in map(wording.scalar_type, found)
 
 
 def emulate(name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:

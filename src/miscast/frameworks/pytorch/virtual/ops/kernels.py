@@ -8,6 +8,7 @@ import torch
 from miscast.frameworks.common import active
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
 from miscast.frameworks.pytorch.virtual import gaps
+from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.ops import dtypes
 
 ATTENTION = "scaled_dot_product_attention"
@@ -36,14 +37,14 @@ def attend(func: Function, /, *args: Any, **kwargs: Any) -> Any:
         torch.backends.cuda.enable_math_sdp(False)
 
 
-def refuse_if_missing(error: RuntimeError, name: str) -> None:
+def refuse_if_missing(profile: DeviceProfile, error: RuntimeError, name: str) -> None:
     """A call on GPU operands that finds no CPU kernel has met a limit of ours."""
     for pattern, feature in _ONLY_ON_A_GPU.items():
         if re.search(pattern, str(error)):
             gaps.refuse(feature)
     if missing := _MISSING.search(str(error)):
         gaps.refuse(missing[1])
-    if (lacking := _LACKS_DTYPE.search(str(error))) and dtypes.cuda_has_kernel(name, lacking[1], lacking[2]):
+    if (lacking := _LACKS_DTYPE.search(str(error))) and dtypes.cuda_has_kernel(profile, name, lacking[1], lacking[2]):
         gaps.refuse(f"this use of `{name}` with {lacking[2]}")
 
 
@@ -53,11 +54,11 @@ def refuse_if_gradient_missing(error: RuntimeError) -> None:
         gaps.refuse(f"`{lacking[1]}` for {lacking[2]}")
 
 
-def instead(error: RuntimeError, name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
+def instead(profile: DeviceProfile, error: RuntimeError, name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
     """The result of a call on GPU operands that failed on the CPU. None if it would have failed on the GPU too."""
-    if dtypes.is_only_on_cuda(error, name, args, kwargs):
+    if dtypes.is_only_on_cuda(profile, error, name, args, kwargs):
         return dtypes.emulate(name, func, args, kwargs)
-    refuse_if_missing(error, name)
+    refuse_if_missing(profile, error, name)
     if str(error) != "ZeroDivisionError" or name not in _DIVISIONS or len(args) != 2:
         return None
     active.host.unchecked("integer division by zero, which gives any value on a GPU, was computed as division by one")

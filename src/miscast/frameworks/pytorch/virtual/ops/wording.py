@@ -2,7 +2,7 @@
 
 import torch
 
-from miscast.frameworks.pytorch.core import machine
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 
 SAME_DEVICE = "Expected all tensors to be on the same device"
 TOO_MANY_SCALARS = "Trying to pass too many CPU scalars to non-CPU kernel!"
@@ -34,9 +34,9 @@ def scalar_type(dtype: torch.dtype) -> str:
 
 def on_device(type_name: str, device: str | None) -> str:
     """`torch.FloatTensor` as `Tensor.type()` gives it on the device."""
-    if device is None or type_of(device) != machine.virtual:
+    if device is None or not is_gpu(device):
         return type_name
-    return type_name.replace("torch.", f"torch.{machine.virtual}.", 1)
+    return type_name.replace("torch.", f"torch.{type_of(device)}.", 1)
 
 
 def tensor_type(dtype: torch.dtype, device: str) -> str:
@@ -50,7 +50,7 @@ def two_devices(common: str, other: str) -> str:
 
 
 def wrong_argument(name: str, device: str, first: str, wrapper: str) -> str:
-    if machine.virtual == "cuda":
+    if "mps:0" not in (device, first):
         return (
             f"{SAME_DEVICE}, but got {name} is on {device}, different from other tensors on {first} "
             f"(when checking argument in method wrapper_CUDA_{wrapper})"

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.pytorch.core import machine
 from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.virtual.gaps import refuse
 
@@ -19,9 +18,9 @@ _RUNTIME_KERNEL = "a GPU kernel compiled at run time"
 _KERNEL_LOADER_SWITCH = "DISABLE_KERNEL_MAPPING"
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, kind: str) -> None:
     _decline_downloaded_kernels(patches)
-    if machine.virtual == "mps":
+    if kind == "mps":
         _refuse_calls(patches, torch.mps, "a Metal shader", "compile_shader", "load_metallib")
         return
     _refuse_instances(patches, torch.cuda.CUDAGraph, _CUDA_GRAPH)

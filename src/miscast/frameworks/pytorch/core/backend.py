@@ -1,0 +1,40 @@
+"""What a run's devices are. The adapter makes one backend for the run, and hands it to the hooks that it installs."""
+
+from collections.abc import Container
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core.observer import Observer
+
+Kind = Literal["cuda", "mps"]
+Outcome = tuple[Any, list[str | None]]
+"""A call's result, and the device of each tensor in it."""
+
+
+class Backend:
+    """The machine's real devices, where PyTorch does all the work. `VirtualBackend` overrides each answer."""
+
+    virtual: Kind | None = None
+
+    def install(self, patches: Patches, observer: Observer) -> None:
+        tags.install(patches, self.virtual is not None)
+
+    def is_virtual(self, device: str | None) -> bool:
+        return False
+
+    def unusual_dtypes(self, name: str) -> Container[torch.dtype]:
+        """The dtypes for which the function does something else than PyTorch does unaided, and so needs `call`."""
+        return ()
+
+    def require_supported(self, dtype: torch.dtype, device: str | None) -> None:
+        """Raise if the device cannot hold a tensor of the dtype."""
+
+    def call(self, name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Outcome:
+        """The slow path: check the operands, compute, and say where the results are."""
+        result = func(*args, **kwargs)
+        return result, [tags.real_device_of(output) for output in tensors_in((result,))]

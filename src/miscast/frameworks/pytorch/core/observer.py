@@ -1,0 +1,45 @@
+"""How the hooks reach diagnosis, which lies above them."""
+
+from traceback import walk_tb
+from typing import Any
+
+from torch import Tensor
+
+from miscast.frameworks.common.lineage import Link
+from miscast.frameworks.pytorch.core import modestack
+from miscast.frameworks.pytorch.core.calls import UNREPAIRED, Args, Function, Handler, Kwargs, call_through
+
+
+class Observer:
+    """This one takes no interest. It serves a stand-in that the program keeps after the run."""
+
+    def observed(self, func: Function, handler: Handler) -> Handler:
+        """The handler with any checks around it. Asked once for each function, so that most calls pay nothing."""
+        return handler
+
+    def failed(self, error: Exception, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Any:
+        """Returns the result of the repaired call, or `UNREPAIRED`, and then the caller re-raises."""
+        return UNREPAIRED
+
+    def gradient_strayed(self, node: str, gradient: Tensor, input_chain: Link) -> None:
+        """A custom function has returned a gradient that the real engine is about to refuse."""
+
+    def recognises(self, error: Exception) -> bool:
+        """Whether the error is of a kind that is diagnosed."""
+        return False
+
+    def watched(self, func: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function that the mode cannot see, so that its failure is diagnosed from these arguments."""
+        try:
+            return func(*args, **kwargs)
+        except Exception as error:
+            result = self.failed(error, call_through, func, args, kwargs)
+            if result is UNREPAIRED:
+                raise
+            return result
+
+
+def was_submitted(error: BaseException) -> bool:
+    """Whether the error came out of an intercepted call."""
+    interceptors = (__name__, modestack.__name__)
+    return any(frame.f_globals.get("__name__") in interceptors for frame, _ in walk_tb(error.__traceback__))

@@ -1,0 +1,124 @@
+"""The virtual GPU of one run: its state, what it patches, and how it runs a call that needs more than the fast path."""
+
+from collections.abc import Container
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import modestack
+from miscast.frameworks.pytorch.core.backend import Backend, Kind, Outcome
+from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
+from miscast.frameworks.pytorch.core.tags import device_of, dtype_of
+from miscast.frameworks.pytorch.virtual.api import accelerator, cuda, legacy_types, mps, storages, streams, unsupported
+from miscast.frameworks.pytorch.virtual.device import generators
+from miscast.frameworks.pytorch.virtual.device.devices import Devices, is_gpu
+from miscast.frameworks.pytorch.virtual.device.generators import device_of_generator
+from miscast.frameworks.pytorch.virtual.device.memory import Memory
+from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
+from miscast.frameworks.pytorch.virtual.dispatch_checks import DispatchChecks
+from miscast.frameworks.pytorch.virtual.distributed import data_parallel
+from miscast.frameworks.pytorch.virtual.distributed.groups import Groups
+from miscast.frameworks.pytorch.virtual.io.capsules import Capsules
+from miscast.frameworks.pytorch.virtual.ops import autocast, composites, dtypes, kernels, wording
+
+_AS_IT_IS = nullcontext()
+_CALLS_BACK = "triplet_margin_with_distance_loss"
+# The others return an empty result before they look at it.
+_TAKE_THE_GENERATOR_FIRST = frozenset({"_sample_dirichlet", "_standard_gamma", "binomial", "poisson"})
+
+
+class VirtualBackend(Backend):
+    virtual: Kind
+
+    def __init__(self, profile: DeviceProfile, gpus: int) -> None:
+        self.profile, self.virtual = profile, profile.kind
+        self.devices = Devices(profile, gpus)
+        self.capsules = Capsules()
+        self._memory = Memory(self.devices)
+        self._autocast = autocast.Autocast(profile.kind)
+        self._dispatch_checks = DispatchChecks(profile)
+
+    def install(self, patches: Patches, observer: Observer) -> None:
+        """Everything that a program asks of a GPU without passing through the function mode."""
+        super().install(patches, observer)
+        patches.on_undo(self._autocast.unregister)
+        self._memory.install(patches)
+        self.capsules.install(patches)
+        generators.install(patches, self.virtual, observer)
+        unsupported.install(patches, self.virtual)
+        for part in (accelerator, storages, streams):
+            part.install(patches, self.devices)
+        if self.virtual == "cuda":
+            mps.hide(patches)
+            cuda.install(patches, self.devices, self._memory)
+            data_parallel.install(patches)
+            Groups(self.devices, observer).install(patches)
+            legacy_types.install(patches, self.devices, observer)
+        else:
+            cuda.hide(patches)
+            mps.install(patches, self.profile)
+
+    def is_virtual(self, device: str | None) -> bool:
+        return is_gpu(device)
+
+    def unusual_dtypes(self, name: str) -> Container[torch.dtype]:
+        is_special = name in composites.ALWAYS or name == kernels.ATTENTION
+        return dtypes.ALL if is_special else dtypes.unusual(self.profile, name)
+
+    def require_supported(self, dtype: torch.dtype, device: str | None) -> None:
+        dtypes.require_supported(self.profile, dtype, device)
+
+    def call(self, name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Outcome:
+        found = [device_of(operand) for operand in operands]
+        gpu = next(filter(is_gpu, found), None)
+        if gpu is None or "meta" in found:
+            device = None if None in found or gpu else found[0]
+            check_generator(name, args, kwargs, device)
+            return _on((device,), func(*args, **kwargs))
+        is_mixed = any(device not in (gpu, None) for device in found)
+        check_generator(name, args, kwargs, found[0] if is_mixed else gpu)
+        if name == _CALLS_BACK and kwargs.get("distance_function") is not None:
+            kwargs = {**kwargs, "distance_function": partial(_watched, kwargs["distance_function"])}
+        if name == kernels.ATTENTION:
+            func = partial(kernels.attend, func)
+        rule = (composites.WHEN_MIXED if is_mixed else composites.ALWAYS).get(name)
+        try:
+            with self._autocast.applied() if autocast_is_on(gpu) else _AS_IT_IS:
+                if rule is None and (is_mixed or dtypes.may_lack(self.profile, name, dtype_of(operands[0]))):
+                    return self._dispatch_checks.run(name, func, args, kwargs, operands, found)
+                places = (gpu,) if rule is None else rule(args, kwargs)
+                return _on(places, dtypes.call(self.profile, name, func, args, kwargs, operands))
+        except RuntimeError as error:
+            kernels.refuse_if_missing(self.profile, error, name)
+            raise
+
+
+def check_generator(name: str, args: Args, kwargs: Kwargs, device: str | None) -> None:
+    generator = kwargs.get("generator")
+    if device not in (None, "meta") and isinstance(generator, torch.Generator):
+        wanted, got = wording.type_of(str(device)), wording.type_of(device_of_generator(generator))
+        if wanted != got and (name in _TAKE_THE_GENERATOR_FIRST or not _draws_nothing(args, kwargs)):
+            raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{got}'")
+
+
+def _draws_nothing(args: Args, kwargs: Kwargs) -> bool:
+    if tensors := tensors_in((*args, *(value for key, value in kwargs.items() if key != "out"))):
+        return tensors[0].numel() == 0
+    size = kwargs.get("size", args[-1] if args and isinstance(args[-1], list | tuple) else args)
+    return 0 in size
+
+
+def _on(places: composites.Places, result: Any) -> Outcome:
+    count = 1 if type(result) is Tensor else len(tensors_in((result,)))
+    return result, [*places, *places[-1:] * count][:count]
+
+
+def _watched(callback: Function, *args: Any) -> Any:
+    with modestack.resumed():
+        return callback(*args)

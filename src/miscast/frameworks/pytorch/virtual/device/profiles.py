@@ -1,0 +1,50 @@
+"""The cards that can be simulated, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from miscast.frameworks.pytorch.core.backend import Kind
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceProfile:
+    kind: Kind
+    name: str
+    total_memory: int
+    properties: Mapping[str, int]
+    capability: tuple[int, int] = (0, 0)
+    missing_dtypes: frozenset[torch.dtype] = frozenset()
+
+
+# Like an A100. Its compute capability is the oldest that has bfloat16 and TF32.
+CUDA = DeviceProfile(
+    kind="cuda",
+    name="Virtual GPU",
+    total_memory=80 * 2**30,
+    capability=(8, 0),
+    properties={
+        "multi_processor_count": 108,
+        "is_integrated": 0,
+        "is_multi_gpu_board": 0,
+        "max_threads_per_block": 1024,
+        "max_threads_per_multi_processor": 2048,
+        "regs_per_multiprocessor": 65536,
+        "warp_size": 32,
+        "L2_cache_size": 40 * 2**20,
+        "clock_rate": 1_410_000,
+        "memory_clock_rate": 1_593_000,
+        "memory_bus_width": 5120,
+        "shared_memory_per_block": 49152,
+        "shared_memory_per_block_optin": 166912,
+        "shared_memory_per_multiprocessor": 167936,
+    },
+)
+MPS = DeviceProfile(
+    kind="mps",
+    name="Virtual GPU",
+    total_memory=80 * 2**30,
+    properties={"core_count": 10},
+    missing_dtypes=frozenset({torch.float64, torch.complex128}),
+)
