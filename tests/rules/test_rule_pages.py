@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -6,10 +7,11 @@ from pathlib import Path
 import pytest
 from support.commands import TESTS, ForkServer
 
-from miscast.rules import pages
-from miscast.rules.pages.__main__ import reference
+from miscast import catalog, rules
+from miscast.model import facts
+from miscast.rules.pages import reference
 
-_NAMED = r'(?:RULE\w* = |Account\(\s*|draft\(\s*evidence,\s*)"([a-z0-9-]+)"'
+RULES = list(rules.all_rules().values())
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +24,20 @@ def other_servers():
         yield {"tensorflow": tensorflow, "jax": jax}
 
 
-def test_every_rule_has_a_page_and_every_page_a_rule():
-    sources = Path(pages.__file__).parent.parent.rglob("*.py")
-    assert {name for source in sources for name in re.findall(_NAMED, source.read_text())} == set(pages.names())
+def test_every_rule_lies_beside_its_page():
+    pages = Path(rules.__file__).parent.glob("*/*.md")
+    assert {(page.parent.name, page.stem) for page in pages} == {(each.kind, each.name) for each in RULES}
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_every_rule_has_a_test(rule):
+    assert any(f'"{rule.name}"' in test.read_text() for test in Path(__file__).parent.glob("test_*.py"))
+
+
+def test_one_rule_judges_each_symptom():
+    symptoms = {each for each in vars(facts).values() if isinstance(each, type) and issubclass(each, facts.Facts)}
+    judged = Counter(symptom for rule in RULES for symptom in rule.judge_of)
+    assert judged == dict.fromkeys((each for each in symptoms if not each.__subclasses__()), 1)
 
 
 def test_the_reference_is_made_from_the_pages():
@@ -33,9 +46,9 @@ def test_the_reference_is_made_from_the_pages():
     )
 
 
-@pytest.mark.parametrize("rule", pages.names())
+@pytest.mark.parametrize("rule", catalog.names())
 def test_the_examples_do_what_the_page_says(rule, miscast, write, request):
-    wrong, right = re.findall(r"^```python\n(.*?)^```", pages.page(rule), re.DOTALL | re.MULTILINE)
+    wrong, right = re.findall(r"^```python\n(.*?)^```", catalog.page(rule), re.DOTALL | re.MULTILINE)
     options = re.match(r"(?:# miscast run (.*))?", wrong)[1] or ""
     run = miscast
     if framework := re.search(r"^import (tensorflow|jax)", wrong, re.MULTILINE):

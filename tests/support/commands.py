@@ -13,8 +13,8 @@ TESTS = Path(__file__).parent.parent
 PYTORCH = ("numpy", "torch", "torch._dynamo", "executing", "miscast.frameworks.pytorch.adapter")
 PYTORCH += (
     "miscast.frameworks.pytorch.diagnosis.postmortem",
-    "miscast.rules.device_mismatch",
-    "miscast.rules.dtype_mismatch",
+    "miscast.rules.device.device_mismatch",
+    "miscast.rules.dtype.dtype_mismatch",
 )
 COMMANDS = ("wrapt", "miscast.cli.run", "miscast.cli.fix", "miscast.rules", "miscast.report.excerpts")
 STATE = tempfile.TemporaryDirectory()  # where `--keep-going` keeps what a program wrote

@@ -16,7 +16,7 @@ def tensorflow_server():
                 "miscast.frameworks.tensorflow.adapter",
                 "miscast.frameworks.keras.inputs",
                 "miscast.frameworks.jax.adapter",
-                "miscast.rules.spec_mismatch",
+                "miscast.rules.spec.spec_mismatch",
                 "miscast.rules.dialects",
             )
         )

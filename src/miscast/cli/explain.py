@@ -6,6 +6,7 @@ import sys
 import zlib
 from io import BufferedReader, BytesIO, FileIO
 
+from miscast import catalog
 from miscast.cli import statuses
 from miscast.cli.options import ReadOptions
 from miscast.cli.outputs import Outputs
@@ -16,7 +17,6 @@ from miscast.model.findings import Report
 from miscast.model.names import nearest
 from miscast.model.readings import Log
 from miscast.report import log_format, page_format
-from miscast.rules import pages
 from miscast.runtime.program import UsageError
 
 _STANDARD_INPUT = "-"
@@ -24,10 +24,10 @@ _STANDARD_INPUT = "-"
 
 def explain(options: ReadOptions, outputs: Outputs) -> int:
     (subject,) = options.inputs
-    if (rule := subject.replace(" ", "-")) in pages.names():
+    if (rule := subject.replace(" ", "-")) in catalog.names():
         return _show_page(rule, options, outputs)
     if re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)+", subject) and not os.path.lexists(subject):
-        hint = nearest(subject, pages.names()) or f" (the rules are {', '.join(pages.names())})"
+        hint = nearest(subject, catalog.names()) or f" (the rules are {', '.join(catalog.names())})"
         raise UsageError(f"cannot read {subject!r}: no such file or rule{hint}")
     return _explain_log(subject, outputs)
 
@@ -35,7 +35,7 @@ def explain(options: ReadOptions, outputs: Outputs) -> int:
 def _show_page(rule: str, options: ReadOptions, outputs: Outputs) -> int:
     if options.format != "text":
         raise UsageError(f"a rule's page is text, so it cannot be shown with --format {options.format}")
-    return 0 if outputs.publish(Report(), lines=page_format.render(pages.page(rule))) else statuses.USAGE
+    return 0 if outputs.publish(Report(), lines=page_format.render(catalog.page(rule))) else statuses.USAGE
 
 
 def _explain_log(subject: str, outputs: Outputs) -> int:

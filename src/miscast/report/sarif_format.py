@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from miscast import __version__
+from miscast import __version__, catalog
 from miscast.model.findings import Report
 from miscast.report import json_format
 from miscast.report.formats import checkout_root
-from miscast.rules import pages
 
 Data = dict[str, Any]
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -50,9 +49,9 @@ def render(report: Report, start: str) -> str:
 
 
 def _rule(name: str) -> Data:
-    if name not in pages.names():
+    if name not in catalog.names():
         return {"id": name}
-    summary, page = _message(pages.summary(name)), _doubled_braces(pages.page(name))
+    summary, page = _message(catalog.summary(name)), _doubled_braces(catalog.page(name))
     return {
         "id": name,
         "shortDescription": summary,

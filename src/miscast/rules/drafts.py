@@ -11,6 +11,7 @@ from miscast.model.findings import Finding, Fix, Grade, Kind, Label, Note, Sever
 from miscast.model.operands import Operand
 from miscast.model.places import Span
 from miscast.rules.edits import callers
+from miscast.rules.registry import Rule
 from miscast.rules.shared.wording import label_of, name_of
 from miscast.source.files import code_at
 from miscast.source.syntax import imported_name
@@ -20,11 +21,11 @@ MAX_CANDIDATES = 5
 
 def draft(
     evidence: Evidence,
-    rule: str,
-    kind: Kind,
+    rule: Rule,
     message: str,
     *,
-    severity: Severity = "error",
+    kind: Kind | None = None,
+    severity: Severity | None = None,
     culprits: Sequence[Operand] = (),
     others: Sequence[Operand] = (),
     origin: Span | None = None,
@@ -36,16 +37,16 @@ def draft(
     keeps_results: bool = False,
 ) -> Finding:
     """A program with a warning works, so an edit for one is unsafe unless the rule says that it `keeps_results`."""
+    kind, severity, location = kind or rule.kind, severity or rule.severity, evidence.location
     if severity != "error" and not keeps_results:
         fixes = (fix.at_most(Grade.UNSAFE) for fix in fixes)
-    location = evidence.stack[0] if evidence.stack else None
     candidates = _best_first(fixes)
     labels, unlabelled = _labels(evidence, culprits, others, with_device=kind == "device")
     # Faults have one cause when they begin at one place and one edit cures them.
     cured_at = [edit.span for edit in candidates[0].edits] if candidates and severity == "error" else []
-    cause = (rule, origin if origin and severity == "error" else location, got, wanted, cured_at[:1])
+    cause = (rule.name, origin if origin and severity == "error" else location, got, wanted, cured_at[:1])
     return Finding(
-        rule,
+        rule.name,
         kind,
         severity,
         message,

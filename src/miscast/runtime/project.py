@@ -135,9 +135,9 @@ def _list_of(check: Callable[[str], str | None]) -> Callable[[Any], str | None]:
 
 
 def _rule(name: str) -> str | None:
-    from miscast.rules import pages
+    from miscast import catalog
 
-    return pages.complaint(name)
+    return catalog.complaint(name)
 
 
 def _package(name: str) -> str | None:

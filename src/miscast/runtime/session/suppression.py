@@ -51,9 +51,9 @@ def check_comments(program: Program) -> None:
 
 
 def _complaints(rules: Iterable[str] | None) -> list[str]:
-    from miscast.rules import pages
+    from miscast import catalog
 
-    return list(filter(None, map(pages.complaint, rules or ())))
+    return list(filter(None, map(catalog.complaint, rules or ())))
 
 
 @lru_cache(maxsize=64)

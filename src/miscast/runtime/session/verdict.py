@@ -47,9 +47,9 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
 
 def _without_early_notes(report: Report, events: Sequence[object]) -> Report:
     """A program that did not reach its end may have been about to use the GPU."""
-    from miscast.rules import gpu_unused
+    from miscast.rules.device import gpu_unused
 
-    notes = [finding for finding in report.findings if finding.rule == gpu_unused.RULE]
+    notes = [finding for finding in report.findings if finding.rule == gpu_unused.RULE.name]
     paths = [span.file for note in notes for span in (note.location, note.origin) if span]
     if notes and gpu_unused.places_tensors([*paths, *(each.path for each in events if isinstance(each, Traced))]):
         return replace(report, findings=tuple(finding for finding in report.findings if finding not in notes))

@@ -1,0 +1,63 @@
+"""legacy-constructor: `torch.Tensor(...)` and its typed relatives make CPU tensors only."""
+
+import ast
+from collections.abc import Iterator
+
+from miscast.model.evidence import Evidence
+from miscast.model.facts import LegacyConstructor
+from miscast.model.findings import Fix, Grade
+from miscast.model.places import Edit
+from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
+from miscast.rules.registry import Rule
+from miscast.rules.shared import spelling
+from miscast.source import rewrites
+from miscast.source.files import Code, code_at
+from miscast.source.syntax import arguments, keyword, spelled
+
+RULE = Rule("legacy-constructor", "device")
+
+
+@RULE.judges
+def judge(evidence: Evidence, facts: LegacyConstructor) -> Verdict:
+    call = code_at(evidence.location)
+    called = call.at(call.node.func).text if call is not None and isinstance(call.node, ast.Call) else "torch.Tensor"
+    is_device = "device type" in (evidence.message or "") or any(each.device != "cpu" for each in evidence.operands)
+    problem = "only makes tensors on the CPU" if is_device else "does not convert a tensor of another dtype"
+    finding = draft(
+        evidence,
+        RULE,
+        f"`{called}` {problem}",
+        kind="device" if is_device else "dtype",
+        culprits=evidence.operands[:1],
+        origin=call.span if call else None,
+        advice="use `torch.tensor` for data, `torch.empty` for sizes, and `.to(...)` for a tensor",
+        fixes=_fixes(evidence, call) if call is not None and isinstance(call.node, ast.Call) else (),
+    )
+    return Verdict(finding, refusal="the constructor cannot be given other arguments")
+
+
+def _fixes(evidence: Evidence, call: Code) -> Iterator[Fix]:
+    assert isinstance(call.node, ast.Call)
+    callee, given = call.at(call.node.func), arguments(call)
+    dtype = spelling.dtype_named_by(callee)
+    written = dtype and spelling.literal(call.file, dtype)
+    if not written or not given:
+        return
+    is_sizes = (
+        len(given) > 1
+        or isinstance(getattr(given[0].node, "value", None), int)
+        or given[0].text.endswith(("shape", "size()"))
+    )
+    name = "torch.empty" if is_sizes else "torch.as_tensor" if evidence.operands else "torch.tensor"
+    if factory := spelled(call.file, name):
+        device = keyword(call, "device")
+        at = device.parent if device is not None else None
+        typed: tuple[Edit, ...] = (
+            rewrites.prepend(at, f"dtype={written}, ") if at else rewrites.set_keyword(call, "dtype", written)
+        )
+        yield Fix(
+            f"use `{factory}`, which takes any dtype and device",
+            (*rewrites.replace_with(callee, factory), *typed),
+            Grade.KEEPS,
+        )

@@ -1,0 +1,61 @@
+"""non-leaf-parameter: moving or casting a trainable tensor gave a copy, which gets no gradient of its own."""
+
+import ast
+
+from miscast.model.evidence import Evidence
+from miscast.model.facts import NonLeaf
+from miscast.model.findings import Fix, Grade, Note
+from miscast.model.operands import Operand
+from miscast.model.origins import How
+from miscast.model.places import Span
+from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
+from miscast.rules.edits.leaves import convert_before_tracking
+from miscast.rules.registry import Rule
+from miscast.rules.shared import origins, wording
+from miscast.source import rewrites
+from miscast.source.files import code_at
+
+RULE = Rule("non-leaf-parameter", "device")
+
+
+@RULE.judges
+def judge(evidence: Evidence, facts: NonLeaf) -> Verdict | None:
+    culprit = evidence.operands[0] if evidence.operands else None
+    step = culprit.history[0] if culprit is not None and culprit.history else None
+    if culprit is None or step is None or step.how not in (How.MOVED, How.CAST) or not step.stack:
+        return None  # computed from a leaf in some other way, which is no fault of dtype or device
+    origin, name = origins.origin_at(evidence, culprit, step), wording.name_of(culprit, evidence)
+    verb = "moved" if step.how is How.MOVED else "cast"
+    if evidence.operation == "__setattr__":
+        return _assigned_over_a_parameter(evidence, culprit, origin.span, verb)
+    finding = draft(
+        evidence,
+        RULE,
+        f"{name} is a {verb} copy of a trainable tensor, so it gets no gradient of its own",
+        kind="device" if step.how is How.MOVED else "dtype",
+        culprits=[culprit],
+        origin=origin.span,
+        notes=[Note(f"it was {verb} after it began to require gradients", origin.span)],
+        advice="make it with its final device and dtype, and only then ask for gradients",
+        fixes=convert_before_tracking(origin.code) if origin.code else (),
+    )
+    return Verdict(finding, refusal="a new leaf would not be the tensor that the program goes on to use")
+
+
+def _assigned_over_a_parameter(evidence: Evidence, culprit: Operand, origin: Span, verb: str) -> Verdict:
+    target = code_at(evidence.location)
+    is_attribute = target is not None and isinstance(target.node, ast.Attribute)
+    finding = draft(
+        evidence,
+        RULE,
+        f"a {verb} tensor is no parameter, and cannot take the place of {f'`{target.text}`' if target else 'one'}",
+        kind="device" if verb == "moved" else "dtype",
+        origin=origin,
+        got=culprit.device if verb == "moved" else culprit.dtype,
+        advice="convert the whole module with `.to(...)`, or assign to the parameter's `.data`",
+        fixes=[Fix("change the parameter's data", rewrites.append(target, ".data"), Grade.KEEPS)]
+        if target and is_attribute
+        else [],
+    )
+    return Verdict(finding, refusal="the assignment cannot be made a second time")

@@ -1,0 +1,1 @@
+"""Rules about dtypes, and what they do to values."""

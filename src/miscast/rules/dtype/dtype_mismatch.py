@@ -1,0 +1,164 @@
+"""dtype-mismatch: an operand's dtype is not the one that the operation, or the other operands, call for."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from miscast.model import dtypes
+from miscast.model.evidence import Evidence
+from miscast.model.facts import DtypeFault
+from miscast.model.findings import Fix, Grade, Note
+from miscast.model.operands import Operand, Role
+from miscast.model.places import Edit
+from miscast.model.verdicts import Repair, Verdict
+from miscast.rules.dialects import cast_of
+from miscast.rules.drafts import draft
+from miscast.rules.dtype import keras_wrappers, unsupported_dtype
+from miscast.rules.edits import full_precision, hidden_bugs
+from miscast.rules.edits.casts import Cast, together
+from miscast.rules.edits.moves import assign_result
+from miscast.rules.registry import Rule
+from miscast.rules.shared import origins, remedies, routes, wording
+from miscast.rules.shared.origins import Origin
+from miscast.rules.shared.wording import name_of
+from miscast.source import definitions, rewrites
+from miscast.source.definitions import Binding
+from miscast.source.files import code_at
+from miscast.source.syntax import is_plain_reference
+
+RULE = Rule("dtype-mismatch", "dtype")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    evidence: Evidence
+    remedy: Repair
+    casts: list[Cast]
+    anchor: Operand | None
+
+    @property
+    def culprit(self) -> Operand:
+        return self.casts[0].operand
+
+    @property
+    def dtype(self) -> str:
+        return self.casts[0].dtype
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.casts[0].origin
+
+
+@RULE.judges
+def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
+    if not evidence.operands:
+        return unsupported_dtype.judge_factory(evidence)
+    diagnosis = _diagnose(evidence)
+    if diagnosis is None:
+        return None
+    culprit, dtype, origin, anchor = diagnosis.culprit, diagnosis.dtype, diagnosis.origin, diagnosis.anchor
+    name, operation = name_of(culprit, evidence), wording.operation_of(evidence)
+    rule, notes = RULE, [origins.dtype_note(name, origin, culprit)]
+    if culprit.role is Role.DESTINATION and anchor is None:
+        message = f"{operation} gives {dtype}, which cannot be written in place into {name}, which is {culprit.dtype}"
+    elif anchor is not None:
+        message = f"{name_of(anchor, evidence)} is {dtype}, but {name} is {culprit.dtype}"
+    elif culprit.role in (Role.INDEX, Role.MASK):
+        message = f"{operation} needs {name.removesuffix(f' of {operation}')} to be {dtype}, but it is {culprit.dtype}"
+    else:
+        rule, message = unsupported_dtype.RULE, unsupported_dtype.headline(evidence, culprit)
+    if facts.demand:
+        notes.append(Note(facts.demand))
+    if facts.fails_in_backward:
+        notes.append(Note("the loss accepts the two dtypes, and the error comes later, from `backward`"))
+    if culprit.discarded is not None:
+        notes.append(Note("this returned a converted copy, which was thrown away", culprit.discarded))
+    bug = next((bug for each in diagnosis.casts if (bug := hidden_bugs.behind(each))), None)
+    if bug is not None:
+        notes.append(Note(bug.explanation))
+    finding = draft(
+        evidence,
+        rule,
+        message,
+        culprits=[each.operand for each in diagnosis.casts],
+        others=[anchor] if anchor else [each for each in evidence.operands[:1] if each is not culprit],
+        origin=origin.span if origin else None,
+        got=culprit.dtype,
+        wanted=dtype,
+        notes=notes,
+        advice=bug.advice if bug else f"make {name} {dtype} where it is made, or cast it before this line",
+        fixes=bug.fixes if bug else _fixes(diagnosis),
+    )
+    finding = keras_wrappers.blame_the_wrapper(finding, evidence)
+    if bug is not None and not bug.is_harmless_now:
+        return Verdict(finding, refusal=f"a cast would not give {name} the values that it should have")
+    if culprit.role is Role.DESTINATION and culprit.is_view:
+        return Verdict(finding, refusal=f"{name} is a view of another tensor, and cannot change its dtype alone")
+    if culprit.role is Role.DESTINATION and (culprit.is_shared or culprit.requires_grad):
+        tie = "shares its memory with another tensor" if culprit.is_shared else "is part of a gradient's computation"
+        return Verdict(finding, refusal=f"{name} {tie}, and cannot change its dtype alone")
+    return Verdict(finding, diagnosis.remedy)
+
+
+def _diagnose(evidence: Evidence) -> Diagnosis | None:
+    remedy = remedies.choose(evidence)
+    if remedy is None:
+        return None
+    changed = {each.operand: each.dtype or "" for each in remedy.conversions}
+    first, dtype = next(iter(changed.items()))
+    is_key = evidence.operands[first].role in (Role.INDEX, Role.MASK) and not dtypes.is_float(dtype)
+    right = [each for at, each in enumerate(evidence.operands) if at not in changed and each.dtype == dtype]
+    anchor = None if is_key else max(right, key=remedies.firmness, default=None)
+    casts = [
+        cast_of(evidence, evidence.operands[at], origins.dtype_origin(evidence, evidence.operands[at]), wanted, anchor)
+        for at, wanted in changed.items()
+    ]
+    return Diagnosis(evidence, remedy, casts, anchor)
+
+
+def _fixes(diagnosis: Diagnosis) -> Iterator[Fix]:
+    culprit, casts = diagnosis.culprit, diagnosis.casts
+    yield from assign_result(code_at(culprit.discarded))
+    if diagnosis.remedy.result_dtype is not None:
+        yield from unsupported_dtype.detour(diagnosis.evidence, casts, diagnosis.remedy.result_dtype)
+    elif remedies.firmness(culprit) == 100:  # the model is right as it is, and only this use needs another form
+        yield from together([list(each.at_use()) for each in casts])
+    else:
+        yield from _negation(diagnosis)
+        yield from together([list(full_precision.on_entry(each.operand, each.dtype)) for each in casts])
+        yield from hidden_bugs.floor_division(casts[0], Grade.KEEPS)
+        yield from together([each.fixes() for each in casts])
+        yield from _out_of_place(diagnosis)
+
+
+def _negation(diagnosis: Diagnosis) -> Iterator[Fix]:
+    use = routes.use_of(diagnosis.culprit)
+    subtraction = use.parent if use is not None and diagnosis.culprit.dtype == "bool" else None
+    if use is None or subtraction is None or not isinstance(node := subtraction.node, ast.BinOp):
+        return
+    if routes.parameter_with_other_callers(use):
+        return  # they may pass a mask of floats, which has no `~`
+    if isinstance(node.op, ast.Sub) and subtraction.at(node.left).text == "1" and node.right is use.node:
+        operand = (
+            use.text if isinstance(use.node, (ast.Name, ast.Attribute, ast.Call, ast.Subscript)) else f"({use.text})"
+        )
+        yield Fix("invert a boolean mask with `~`", rewrites.replace_with(subtraction, f"~{operand}"), Grade.KEEPS)
+
+
+def _out_of_place(diagnosis: Diagnosis) -> Iterator[Fix]:
+    """`x /= 2` cannot change the dtype of `x`, and `x = x / 2` can."""
+    statement = code_at(diagnosis.evidence.stack[0]) if diagnosis.evidence.stack else None
+    if statement is None or diagnosis.culprit.role is not Role.DESTINATION:
+        return
+    if isinstance(node := statement.node, ast.AugAssign) and isinstance(node.target, (ast.Name, ast.Attribute)):
+        target, value = statement.at(node.target), statement.at(node.value)
+        gap = rewrites.between(target.span, value.span)
+        operator, _, after = statement.file.text(gap).partition("=")
+        needs_parentheses = isinstance(node.value, (ast.BinOp, ast.IfExp, ast.Compare)) and "(" not in after
+        edits = (Edit(gap, f" = {target.text} {operator.strip()}{after or ' '}{'(' * needs_parentheses}"),)
+        closing = rewrites.surround(value, "", ")")[1:] if needs_parentheses else ()
+        bound = definitions.binding_of(target.text, statement)
+        is_own = isinstance(bound, Binding) and not bound.path and not is_plain_reference(bound.value.node)
+        is_seen_elsewhere = not is_own or diagnosis.culprit.is_view or diagnosis.culprit.is_shared
+        grade = Grade.IF_SAME if is_seen_elsewhere else Grade.KEEPS  # no other name would see the new tensor
+        yield Fix("compute a new tensor, which may have another dtype", (*edits, *closing), grade)

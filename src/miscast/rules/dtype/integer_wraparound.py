@@ -1,0 +1,61 @@
+"""integer-wraparound: arithmetic on a small integer dtype left its range and came round the other side."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from miscast.model import dtypes
+from miscast.model.evidence import Evidence
+from miscast.model.facts import Wrapped
+from miscast.model.findings import Fix
+from miscast.model.verdicts import Verdict
+from miscast.rules.drafts import draft
+from miscast.rules.registry import Rule
+from miscast.rules.shared import origins, routes, spelling, wording
+from miscast.source.files import Code, code_at
+
+RULE = Rule("integer-wraparound", "dtype", "warning")
+
+
+@RULE.judges
+def judge(evidence: Evidence, facts: Wrapped) -> Verdict | None:
+    culprit, exact = evidence.operands[0], facts.exact
+    code = code_at(evidence.location)
+    if code is None or _is_modular(code) or culprit.discarded is not None:
+        return None
+    wrapped = dtypes.wrapped(exact, culprit.dtype)
+    name, origin = wording.name_of(culprit, evidence), origins.dtype_origin(evidence, culprit)
+    finding = draft(
+        evidence,
+        RULE,
+        f"{wording.operation_of(evidence)} wraps around in {culprit.dtype}: a result of {exact} becomes {wrapped}",
+        culprits=evidence.operands,
+        origin=origin.span if origin else None,
+        got=culprit.dtype,
+        wanted="float32",
+        notes=[origins.dtype_note(name, origin, culprit)],
+        advice="cast to a float or to a wider integer before the arithmetic",
+        fixes=_widen(evidence, code),
+    )
+    # What is computed from wrapped numbers on the same line wraps again, and is no second fault.
+    return Verdict(replace(finding, cause=repr((RULE.name, code.span.file, code.span.line))))
+
+
+def _is_modular(code: Code) -> bool:
+    """Checksums and ciphers wrap on purpose, and say so with `%`, `&` or `^`."""
+    operations = (each.node.op for each in (code.statement.walk()) if isinstance(each.node, (ast.BinOp, ast.AugAssign)))
+    return any(isinstance(operation, (ast.Mod, ast.BitAnd, ast.BitXor)) for operation in operations)
+
+
+def _widen(evidence: Evidence, code: Code) -> Iterator[Fix]:
+    uses = [use for operand in evidence.operands if (use := routes.use_of(operand)) is not None]
+    if (uses and not isinstance(code.node, ast.AugAssign) and not evidence.operation.endswith("_")) or isinstance(
+        code.node, ast.BinOp
+    ):
+        # Bytes are mostly pixels on their way to a float. A product of small labels is mostly an index.
+        is_index = "mul" in evidence.operation and (
+            evidence.operands[0].values is not None and evidence.operands[0].values.highest < 128
+        )
+        dtype = "int64" if is_index else "float32"
+        edits = tuple(edit for use in uses for edit in spelling.cast(use, dtype, framework=evidence.framework))
+        yield Fix(f"compute in {dtype}", edits)

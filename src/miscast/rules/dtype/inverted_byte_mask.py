@@ -1,0 +1,36 @@
+"""inverted-byte-mask: `~` on a uint8 mask flips all eight bits, and gives 254 and 255."""
+
+import ast
+
+from miscast.model.evidence import Evidence
+from miscast.model.facts import InvertedBytes
+from miscast.model.verdicts import Verdict
+from miscast.rules.dialects import cast_of
+from miscast.rules.drafts import draft
+from miscast.rules.registry import Rule
+from miscast.rules.shared import origins, wording
+from miscast.source.files import code_at
+
+RULE = Rule("inverted-byte-mask", "dtype", "warning")
+
+
+@RULE.judges
+def judge(evidence: Evidence, facts: InvertedBytes) -> Verdict | None:
+    mask = evidence.operands[0]
+    code = code_at(evidence.location)
+    if code is None or isinstance(getattr(code.parent_node, "op", None), ast.BitAnd):
+        return None  # `a & ~b` clears the extra bits again
+    name, origin = wording.name_of(mask, evidence), origins.dtype_origin(evidence, mask)
+    finding = draft(
+        evidence,
+        RULE,
+        f"{name} is uint8, so `~` turns its 1 and 0 into 254 and 255, which both count as true",
+        culprits=[mask],
+        origin=origin.span if origin else None,
+        got="uint8",
+        wanted="bool",
+        notes=[origins.dtype_note(name, origin, mask)],
+        advice="make the mask bool",
+        fixes=cast_of(evidence, mask, origin, "bool").fixes(),
+    )
+    return Verdict(finding)

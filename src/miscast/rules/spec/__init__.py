@@ -1,0 +1,1 @@
+"""Rules about data and what is declared of it."""
