@@ -1,14 +1,11 @@
 """CUDA's autocast lists, and GradScaler."""
 
-import runpy
-
 import pytest
 import torch
 import torch.nn.functional as F
-from support.commands import TESTS
 from torch import nn
 
-from miscast.frameworks.pytorch.virtual.ops import autocast, autocast_table
+from miscast.frameworks.pytorch.virtual.ops import autocast
 
 
 def g(*shape):
@@ -61,15 +58,6 @@ def test_a_bfloat16_input_reaches_cudnn_only_in_newer_releases(virtual_cuda):
     assert output.dtype is (torch.bfloat16 if torch.__version__ < "2.10" else torch.float16)
 
 
-def test_the_table_agrees_with_the_installed_header(virtual_cuda):
-    script = runpy.run_path(str(TESTS.parent / "scripts/generate_autocast_table.py"))
-    if not script["installed_header"]().exists():
-        pytest.skip("this PyTorch has no headers")
-    listed = script["lists_in"](script["installed_header"]())
-    in_use = set(autocast.policies("cuda"))
-    assert {name: set(getattr(autocast_table, name)) & in_use for name in listed} == listed
-
-
 def test_no_file_of_pytorchs_is_read(virtual_cuda, monkeypatch):
     monkeypatch.setattr(torch, "__file__", "/nowhere/torch/__init__.py")
     with torch.autocast("cuda"):
@@ -83,8 +71,7 @@ def test_every_operator_that_this_release_casts_has_a_policy(virtual_cuda):
         for name in torch._C._dispatch_get_all_op_names()
         if name.startswith("aten::") and torch._C._dispatch_has_kernel_for_dispatch_key(name, "AutocastCUDA")
     }
-    beside_the_header = {"linalg_matrix_sqrth"}
-    assert {name for name in registered if "cudnn" not in name} - beside_the_header <= set(policies)
+    assert {name for name in registered if "cudnn" not in name} <= set(policies)
 
 
 def test_values_are_rounded_and_can_overflow(virtual_cuda):

@@ -8,22 +8,13 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from miscast.frameworks.common.lineage import Link, link
+from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES, dtype_of, link_of
-from miscast.model.methods import CASTS
 from miscast.model.origins import How
 from miscast.source.sites import here, here_with_callers
 
 Tracer = Callable[[torch.dtype, list[Tensor], str | None], Link | None]
 """Gives the link of a new tensor from its dtype, the operands that it was computed from, and its device."""
-
-_CHOOSE_THEIR_DTYPE = frozenset({"one_hot", "bincount", "argsort", "argwhere", "nonzero", "bucketize", "searchsorted"})
-_PROMOTING = frozenset({
-    "add", "addcdiv", "addcmul", "and", "atan2", "bitwise_and", "bitwise_or", "bitwise_xor", "block_diag", "cat",
-    "clamp", "clip", "column_stack", "concat", "concatenate", "copysign", "div", "divide", "dstack", "floor_divide",
-    "floordiv", "fmax", "fmin", "fmod", "hstack", "hypot", "kron", "lerp", "max", "maximum", "min", "minimum", "mod",
-    "mul", "multiply", "or", "outer", "pow", "rand", "rdiv", "remainder", "rfloordiv", "rmod", "ror", "rpow", "rsub",
-    "rxor", "stack", "sub", "subtract", "true_divide", "truediv", "vstack", "where", "xlogy", "xor",
-})  # fmt: skip
 
 _OUR_FRAMES = 3  # the tracer, the handler and the mode lie between us and the program
 _any_autocast_but_mps = torch._C._is_any_autocast_enabled
@@ -35,13 +26,8 @@ def autocast_is_on(device: str | None) -> bool:
 
 @cache
 def tracer(name: str, is_virtual: bool) -> Tracer:
-    if name in CASTS or name == "_to_copy":
-        return partial(_derived, How.CAST, name)
-    if name in _CHOOSE_THEIR_DTYPE:
-        return partial(_derived, How.COMPUTED, name)
-    if name.endswith("_like") or name.startswith("new_") or name == "new":
-        return partial(_derived, How.LIKE, name)
-    return partial(_computed, name, name.strip("_") in _PROMOTING, is_virtual)
+    spec = spec_of(name)
+    return partial(_derived, spec.origin, name) if spec.origin else partial(_computed, name, spec.promotes, is_virtual)
 
 
 def _derived(how: How, name: str, dtype: torch.dtype, operands: list[Tensor], device: str | None) -> Link:

@@ -12,27 +12,9 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, name_of
+from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.model.operands import Role
 
-_AUGMENTED = frozenset(
-    f"__i{name}__"
-    for name in [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "truediv",
-        "floordiv",
-        "mod",
-        "pow",
-        "and",
-        "or",
-        "xor",
-        "lshift",
-        "rshift",
-    ]
-)
-_CLASS_LOSSES = re.compile(r"^(cross_entropy|nll_loss|multi_margin|multilabel_margin|ctc_loss|linear_cross_entropy)")
 _LOSSES = re.compile(r"loss|cross_entropy|kl_div")
 _STATE = frozenset({"running_mean", "running_var"})
 
@@ -48,7 +30,7 @@ class Slot:
 
 def slots_of(func: Function, args: Args, kwargs: Kwargs) -> list[Slot]:
     operation, names = name_of(func).partition(".")[0], _parameter_names(func, args)  # an overload is `add.Tensor`
-    is_in_place = _is_in_place(operation) or kwargs.get("inplace") is True
+    is_in_place = spec_of(operation).in_place or kwargs.get("inplace") is True
     slots = []
     given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
     for key, argument in given:
@@ -66,18 +48,13 @@ def role_of(operation: str, parameter: str, tensor: Tensor) -> Role:
 
 @lru_cache(maxsize=1024)
 def _role_by_name(operation: str, parameter: str) -> Role:
+    if role := spec_of(operation).roles.get(parameter):
+        return Role(role)
     if parameter in _STATE:
         return Role.WEIGHT
     if re.search(r"mask|^condition$", parameter):
         return Role.MASK
     if re.search(r"index|indices|offsets|^repeats$|lengths|^batch_sizes$", parameter):
-        return Role.INDEX
-    if operation in ("embedding", "embedding_bag", "one_hot", "bincount", "__index__") and parameter in (
-        "input",
-        "self",
-    ):
-        return Role.INDEX
-    if parameter.startswith("target") and _CLASS_LOSSES.search(operation):
         return Role.INDEX
     if parameter.startswith("target") and _LOSSES.search(operation):
         return Role.TARGET
@@ -110,10 +87,6 @@ def _tensors_within(value: Any, address: tuple[int | str, ...]) -> Iterator[tupl
     elif isinstance(value, (list, tuple)) and len(address) < 4:
         for position, item in enumerate(value):
             yield from _tensors_within(item, (*address, position))
-
-
-def _is_in_place(operation: str) -> bool:
-    return operation in _AUGMENTED or operation == "__setitem__" or bool(re.fullmatch(r".*[^_]_", operation))
 
 
 def _parameter_names(func: Function, args: Args) -> list[str]:

@@ -13,8 +13,6 @@ from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwarg
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.source.sites import Site, here_with_callers
 
-MIXING_LOSSES = frozenset({"mse_loss", "huber_loss", "smooth_l1_loss", "soft_margin_loss"})
-
 Suspect = tuple[Evidence, Exception]
 
 

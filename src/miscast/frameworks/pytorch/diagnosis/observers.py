@@ -9,22 +9,16 @@ from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.diagnosis import conversion_checks, failures, losses, stray_gradients, value_checks
 from miscast.model.methods import CONVERSIONS
 
-_ARITHMETIC = [
-    spelling
-    for name in ("add", "sub", "mul", "pow")
-    for spelling in (name, f"{name}_", f"__{name}__", f"__i{name}__", f"__r{name}__")
-] + ["square", "subtract", "multiply"]
-
 _AFTER = {
-    **dict.fromkeys(CONVERSIONS, conversion_checks.after_conversion),
-    **dict.fromkeys(("__setitem__", "copy_", "fill_", "masked_fill", "masked_fill_"), value_checks.after_write),
-    **dict.fromkeys(("full_like", "new_full", "new_tensor"), value_checks.after_write),
-    **dict.fromkeys(("__invert__", "bitwise_not"), value_checks.after_inversion),
-    "arange": value_checks.after_range,
-    "tensor": conversion_checks.after_copy,
+    "conversion": conversion_checks.after_conversion,
+    "copy": conversion_checks.after_copy,
+    "inversion": value_checks.after_inversion,
+    "range": value_checks.after_range,
+    "write": value_checks.after_write,
 }
 
 
@@ -52,13 +46,14 @@ class Diagnosis(Observer):
         name = name_of(func)
         if not active.host.settings.track or getattr(func, "__name__", None) != name:
             return handler
-        if name in _ARITHMETIC:
-            return _checking_small_integers(handler, name)
-        if name in losses.MIXING_LOSSES:
-            return losses.watching(self._backend, handler)
-        check = _AFTER.get(name)
-        if check is None:
+        kind = "conversion" if name in CONVERSIONS else spec_of(name).value_check
+        if kind is None:
             return handler
+        if kind == "arithmetic":
+            return _checking_small_integers(handler, name)
+        if kind == "mixing_loss":
+            return losses.watching(self._backend, handler)
+        check = _AFTER[kind]
 
         def observe(func: Function, args: Args, kwargs: Kwargs) -> Any:
             result = handler(func, args, kwargs)

@@ -9,6 +9,7 @@ from torch import Tensor
 from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, argument, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.core.tags import (
     device_of,
     dtype_of,
@@ -25,8 +26,7 @@ from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.frameworks.pytorch.virtual.ops import wording
 from miscast.model.origins import How
 
-_CONVERSIONS = frozenset({"tensor", "as_tensor", "asarray"})
-_COPIES = _CONVERSIONS | {"to", "_to_copy"}
+_COPIES = (How.CONVERTED, How.CAST)
 
 
 @cache
@@ -121,7 +121,7 @@ def _source(name: str, args: Args, kwargs: Kwargs) -> Tensor | None:
     """The tensor whose device the result takes when none is given. One passed as a size or a fill value is not it."""
     if name.startswith("sparse_") and name.endswith("_tensor"):
         found = argument(args, kwargs, 1 if name == "sparse_coo_tensor" else 2, "values")
-    elif name in _COPIES or name.endswith("_like") or name.startswith("new"):
+    elif spec_of(name).origin in (*_COPIES, How.LIKE):
         found = argument(args, kwargs, 0, "input", "data", "obj", "self")
     else:
         return None
@@ -129,9 +129,10 @@ def _source(name: str, args: Args, kwargs: Kwargs) -> Tensor | None:
 
 
 def _trace(backend: Backend, output: Tensor, name: str, source: Tensor | None, device: str | None) -> None:
+    origin = spec_of(name).origin
     if source is None:
-        record(output, How.CONVERTED if name in _CONVERSIONS else How.MADE, name, device)
-    elif name not in _COPIES:
+        record(output, How.CONVERTED if origin is How.CONVERTED else How.MADE, name, device)
+    elif origin not in _COPIES:
         record(output, How.LIKE, name, device, link_of(source))
     elif device != device_of(source) or dtype_of(output) is not dtype_of(source):
         moves.record_move(backend, output, name, source, device)

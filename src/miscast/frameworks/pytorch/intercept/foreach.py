@@ -1,7 +1,6 @@
 """Operators on lists of tensors. Each index is its own operation, so a list may span devices."""
 
 from functools import partial
-from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -12,20 +11,17 @@ from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
 from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.core.tags import device_of, real_device_of
 from miscast.frameworks.pytorch.intercept import operators
 from miscast.frameworks.pytorch.virtual.device.devices import device_named, is_gpu
-from miscast.frameworks.pytorch.virtual.ops import device_overrides, device_rules
+from miscast.frameworks.pytorch.virtual.ops import overloads
 from miscast.frameworks.pytorch.virtual.ops.device_rules import Operand
 
 _UNGROUPABLE = (
     "Tensors of the same index must be on the same device and the same dtype except `step` tensors that can be CPU "
     "and float32/64, and optimizer states that can be bfloat16 for mixed-precision training"
 )
-_BOUNDS = {"clamp_min": "min", "maximum": "min", "clamp_max": "max", "minimum": "max"}  # each is a clamp
-_PARAMETERS = {"addcmul": ("self", "tensor1", "tensor2"), "lerp": ("self", "end", "weight")} | {
-    operation: ("self", bound) for operation, bound in _BOUNDS.items()
-}
 
 
 def install(patches: Patches, backend: Backend, observer: Observer) -> None:
@@ -61,22 +57,15 @@ def _takes_a_tensor(name: str, kwargs: Kwargs) -> bool:
 
 def _judge(name: str, row: list[Tensor]) -> str | None:
     found = [device_of(tensor) for tensor in row]
-    if len(set(found)) == 1 or name == "_foreach_copy_" or not any(map(is_gpu, found)):
+    if len(set(found)) == 1 or not any(map(is_gpu, found)):
         return found[0]
-    operation = name.removeprefix("_foreach_").removesuffix("_")
-    parameters = _PARAMETERS.get(operation, ())
+    overload = overloads.for_each_index(spec_of(name))
     operands = [
-        Operand(parameter, tensor, device, is_output=index == 0 and name.endswith("_"))
-        for index, (tensor, device, parameter) in enumerate(
-            zip(row, found, chain(parameters, repeat("")), strict=False)
-        )
+        Operand(parameter.name, tensor, device, is_output=parameter.is_write)
+        for tensor, device, parameter in zip(row, found, overload.parameters, strict=False)
         if device is not None
     ]
-    if bound := _BOUNDS.get(operation):
-        return device_rules.check_arguments(operands, f"clamp_{bound}{'_' * name.endswith('_')}_Tensor")
-    if operation in ("addcmul", "lerp"):
-        return device_overrides.RULES[operation](operands, {})
-    return device_rules.iterate(operands, scalars=0 if operation == "addcdiv" else 1)
+    return overload.judge(operands, {})
 
 
 def _group(observer: Observer, group: Function, lists: list[list[Tensor | None]], with_indices: bool = False) -> Any:

@@ -11,6 +11,7 @@ from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Function, Handler, call_through, name_of
 from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.intercept import (
     compilers,
     constructors,
@@ -25,14 +26,6 @@ from miscast.frameworks.pytorch.intercept import (
 )
 from miscast.frameworks.pytorch.virtual.api import properties
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
-
-# These make no tensor, take any device and hold no fault of ours, and programs call them all the time.
-_QUERIES = frozenset({
-    "__len__", "__hash__", "__reduce_ex__", "__setstate__", "_has_compatible_shallow_copy_type", "_is_view",
-    "data_ptr", "dim", "element_size", "is_complex", "is_contiguous", "is_floating_point", "is_same_size",
-    "is_set_to", "ndimension", "nelement", "numel", "size", "storage", "storage_offset", "stride", "untyped_storage",
-    "_set_grad_enabled", "_record_function_enter_new", "_record_function_exit",
-})  # fmt: skip
 
 
 class _Handlers(dict[Function, Handler]):
@@ -50,7 +43,7 @@ class _Handlers(dict[Function, Handler]):
     def _by_name(self, func: Function) -> Handler:
         name = name_of(func).partition(".")[0]  # an operator overload is named like `add.Tensor`
         is_property = getattr(func, "__name__", "") in ("__get__", "__set__", "__delete__")
-        if is_property or name in _QUERIES or func in (torch.device, torch._C._nn._parse_to):
+        if is_property or spec_of(name).is_query or func in (torch.device, torch._C._nn._parse_to):
             return call_through
         if name.startswith("_foreach_"):
             return partial(foreach.for_each, self._backend, name)

@@ -13,6 +13,7 @@ from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.backend import Backend, Kind, Outcome
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
 from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.core.op_specs import bound, spec_of
 from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
 from miscast.frameworks.pytorch.core.tags import device_of, dtype_of
 from miscast.frameworks.pytorch.virtual.api import accelerator, cuda, legacy_types, mps, storages, streams, unsupported
@@ -29,8 +30,6 @@ from miscast.frameworks.pytorch.virtual.ops import autocast, composites, dtypes,
 
 _AS_IT_IS = nullcontext()
 _CALLS_BACK = "triplet_margin_with_distance_loss"
-# The others return an empty result before they look at it.
-_TAKE_THE_GENERATOR_FIRST = frozenset({"_sample_dirichlet", "_standard_gamma", "binomial", "poisson"})
 
 
 class VirtualBackend(Backend):
@@ -68,8 +67,7 @@ class VirtualBackend(Backend):
         return is_gpu(device)
 
     def unusual_dtypes(self, name: str) -> Container[torch.dtype]:
-        is_special = name in composites.ALWAYS or name == kernels.ATTENTION
-        return dtypes.ALL if is_special else dtypes.unusual(self.profile, name)
+        return dtypes.unusual(self.profile, name)
 
     def require_supported(self, dtype: torch.dtype, device: str | None) -> None:
         dtypes.require_supported(self.profile, dtype, device)
@@ -85,9 +83,10 @@ class VirtualBackend(Backend):
         check_generator(name, args, kwargs, found[0] if is_mixed else gpu)
         if name == _CALLS_BACK and kwargs.get("distance_function") is not None:
             kwargs = {**kwargs, "distance_function": partial(_watched, kwargs["distance_function"])}
-        if name == kernels.ATTENTION:
+        spec = spec_of(name)
+        if spec.has_backends:
             func = partial(kernels.attend, func)
-        rule = (composites.WHEN_MIXED if is_mixed else composites.ALWAYS).get(name)
+        rule = bound(spec.whole, composites) if spec.whole and (is_mixed or spec.uses_the_cpu) else None
         try:
             with self._autocast.applied() if autocast_is_on(gpu) else _AS_IT_IS:
                 if rule is None and (is_mixed or dtypes.may_lack(self.profile, name, dtype_of(operands[0]))):
@@ -103,7 +102,7 @@ def check_generator(name: str, args: Args, kwargs: Kwargs, device: str | None) -
     generator = kwargs.get("generator")
     if device not in (None, "meta") and isinstance(generator, torch.Generator):
         wanted, got = wording.type_of(str(device)), wording.type_of(device_of_generator(generator))
-        if wanted != got and (name in _TAKE_THE_GENERATOR_FIRST or not _draws_nothing(args, kwargs)):
+        if wanted != got and (spec_of(name).checks_generator_first or not _draws_nothing(args, kwargs)):
             raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{got}'")
 
 

@@ -11,12 +11,11 @@ from miscast.frameworks.pytorch.core.dispatch import Stage
 from miscast.frameworks.pytorch.core.tags import link_of, storage_of
 from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
-from miscast.frameworks.pytorch.virtual.ops import device_overrides, device_rules, dtypes
+from miscast.frameworks.pytorch.virtual.ops import dtypes
 from miscast.frameworks.pytorch.virtual.ops.device_rules import Operand
-from miscast.frameworks.pytorch.virtual.ops.schemas import Check, schema_of
+from miscast.frameworks.pytorch.virtual.ops.overloads import IMPLICIT, Overload, overload_of
 
 _MAX_VERDICTS = 4096
-_IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class DispatchChecks:
@@ -65,13 +64,13 @@ class _Judge(Stage):
         known = set(found) - {None}
         device = next(filter(is_gpu, found), None) or (None if None in found else next(iter(known), None))
         if is_gpu(device):
-            composite_key = _composite_key(func, tensors)
             dtypes.check_kernel(self._profile, func, args, str(device), self._called)
-            rule = device_overrides.RULES.get(func._opname.strip("_")) if func.namespace == "aten" else None
-            if composite_key and not rule and (len(known) > 1 or composite_key == _IMPLICIT):
-                return self._look_inside(func, composite_key, args, kwargs)
+            overload = overload_of(func)
+            key = None if overload.override else overload.composite_key
+            if key and (len(known) > 1 or key == IMPLICIT) and all(map(_is_dense, tensors)):
+                return self._look_inside(func, key, args, kwargs)
             if len(known) > 1:
-                device = self._judge(func, rule, args, kwargs)
+                device = self._judge(overload, args, kwargs)
         result = func(*args, **kwargs)
         if kwargs.get("device") is not None:  # the real device of some tensor, which says nothing
             device = None
@@ -89,34 +88,17 @@ class _Judge(Stage):
         finally:
             self._depth -= 1
 
-    def _judge(self, func: Any, rule: device_overrides.Rule | None, args: Args, kwargs: Kwargs) -> str | None:
-        parameters = func._schema.arguments
+    def _judge(self, overload: Overload, args: Args, kwargs: Kwargs) -> str | None:
+        parameters = overload.parameters
         arguments = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
-        operands, tensor_inputs = [], 0
+        operands = []
         for parameter in parameters:
             is_output = parameter.alias_info is not None and parameter.alias_info.is_write
-            tensor_inputs += isinstance(parameter.type, torch._C.TensorType) and not parameter.kwarg_only
             for tensor in tensors_in((arguments.get(parameter.name),)):
                 if device := self.device_of(tensor):
                     operands.append(Operand(parameter.name, tensor, device, is_output, parameter.kwarg_only))
-        if rule is not None:
-            return rule(operands, arguments)
-        schema = schema_of(_name_of(func))
-        if schema is None:  # an extension's operator, whose checks we cannot know
-            return device_rules.common_device(operands)
-        if schema.check is Check.COMPOSITE:  # with a sparse operand, and so a kernel that we cannot look into
-            return device_rules.iterate(operands, scalars=len(operands))
-        return device_rules.judge(schema, operands, tensor_inputs)
+        return overload.judge(operands, arguments)
 
 
-def _name_of(func: Any) -> str:
-    return str(func.name()).removeprefix("aten::")
-
-
-def _composite_key(func: Any, tensors: list[Tensor]) -> Any:
-    schema = schema_of(_name_of(func))
-    if schema is None or schema.check is not Check.COMPOSITE:
-        return None
-    if any(tensor.layout is not torch.strided or tensor.is_nested for tensor in tensors):
-        return None
-    return torch._C._dispatch_key_parse(schema.composite_key)
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested

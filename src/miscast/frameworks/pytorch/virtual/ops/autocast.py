@@ -13,19 +13,19 @@ import torch
 from torch import Tensor
 
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core.op_specs import spec_of, written_by_hand
 from miscast.frameworks.pytorch.core.tags import dtype_of, link_of
-from miscast.frameworks.pytorch.virtual.ops import autocast_table, dtypes
+from miscast.frameworks.pytorch.virtual.ops import dtypes
+from miscast.frameworks.pytorch.virtual.ops.overloads import aten_operator
 
-Policy = Callable[[Any, Args, Kwargs], Any]
+Policy = Callable[[str, Any, Args, Kwargs], Any]
+"""Takes the kind of device, and the operator with its arguments."""
 
 _Keys: Any = torch._C.DispatchKey
 _KEY = _Keys.AutocastIPU
 _OURS, _CPUS = torch._C.DispatchKeySet(_KEY), torch._C.DispatchKeySet(_Keys.AutocastCPU)
 _CASTABLE = frozenset({torch.float32, torch.float16, torch.bfloat16})
-# cuDNN has its own wrapper for recurrent layers, which the header does not list.
-_RECURRENT = [
-    f"{name}.{overload}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for overload in ("input", "data")
-]
+_CUDNN_TAKES_BFLOAT16 = torch.__version__ >= "2.10"
 _BANNED = (
     "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.\n"
     "Many models use a sigmoid layer right before the binary cross entropy layer.\n"
@@ -66,33 +66,26 @@ class Autocast:
             others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
             others.fallback(torch.library.fallthrough_kernel, _KEY.name)  # type: ignore[no-untyped-call]
             for qualified, policy in policies(self._kind).items():
-                name, _, overload = qualified.partition(".")
-                operator = getattr(getattr(torch.ops.aten, name), overload or "default")
-                aten.impl(operator, partial(_kernel, policy, operator), _KEY.name)  # type: ignore[no-untyped-call]
+                operator = aten_operator(qualified)
+                aten.impl(operator, partial(_kernel, policy, self._kind, operator), _KEY.name)  # type: ignore[no-untyped-call]
             self._libraries.extend((others, aten))
 
 
 def policies(kind: str) -> dict[str, Policy]:
     """Each operator's policy, by `name.overload`. The dispatcher says which of the table's this release casts."""
-    found: dict[str, Policy] = {
-        **dict.fromkeys(autocast_table.LOWER_PRECISION_FP, partial(_lower, kind)),
-        **dict.fromkeys((*autocast_table.FP32, *autocast_table.DIFFERENT_REDISPATCH_SIGNATURE), _float32),
-        **dict.fromkeys(autocast_table.FP32_SET_OPT_DTYPE, _float32_unless_given),
-        **dict.fromkeys(autocast_table.PROMOTE, partial(_promote, kind)),
-        "binary_cross_entropy": _banned,
-        "linalg_matrix_sqrth": _float32,  # from 2.14 on, and registered outside the header's lists
-    }
-    cast = set(torch._C._dispatch_get_registrations_for_dispatch_key(f"Autocast{kind.upper()}"))
-    found = {name: policy for name, policy in found.items() if f"aten::{name}" in cast}
+    found = {}
+    for registered in torch._C._dispatch_get_registrations_for_dispatch_key(f"Autocast{kind.upper()}"):
+        namespace, _, overload = registered.partition("::")
+        if namespace == "aten" and (policy := spec_of(overload.partition(".")[0]).autocast.get(overload)):
+            found[overload] = policy
     if kind == "cuda":
-        found["trace"] = _float32  # its CUDA kernel calls `sum`
-        found |= dict.fromkeys(_RECURRENT, partial(_recurrent, torch.__version__ >= "2.10"))
-    return found
+        found |= {overload: policy for spec in written_by_hand() for overload, policy in spec.inner_autocast.items()}
+    return {overload: _POLICIES[policy] for overload, policy in found.items()}
 
 
-def _kernel(policy: Policy, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _kernel(policy: Policy, kind: str, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     with torch._C._ExcludeDispatchKeyGuard(_OURS):
-        return policy(operator, args, kwargs)
+        return policy(kind, operator, args, kwargs)
 
 
 def _is_eligible(tensor: Tensor) -> bool:
@@ -108,11 +101,11 @@ def _lower(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     return _rounded(torch.get_autocast_dtype(kind), operator, args, kwargs)
 
 
-def _recurrent(cudnn_takes_bfloat16: bool, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _recurrent(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """cuDNN's wrapper casts to float16, under bfloat16 autocast too. Without cuDNN, each cell is cast as usual."""
-    if torch.backends.cudnn.enabled and (cudnn_takes_bfloat16 or dtype_of(args[0]) is not torch.bfloat16):
+    if torch.backends.cudnn.enabled and (_CUDNN_TAKES_BFLOAT16 or dtype_of(args[0]) is not torch.bfloat16):
         return _rounded(torch.float16, operator, args, kwargs)
-    return _lower("cuda", operator, args, kwargs)
+    return _lower(kind, operator, args, kwargs)
 
 
 def _rounded(low: torch.dtype, operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -127,15 +120,15 @@ def _rounded(low: torch.dtype, operator: Any, args: Args, kwargs: Kwargs) -> Any
     return map_tensors(lambda tensor: tensor.to(low) if dtype_of(tensor) is torch.float32 else tensor, result)
 
 
-def _float32(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _float32(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     args, kwargs = _cast((args, kwargs), torch.float32)
     return operator(*args, **kwargs)
 
 
-def _float32_unless_given(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _float32_unless_given(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     if any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values())):
         return operator(*args, **kwargs)
-    return _float32(operator, args, kwargs)
+    return _float32(kind, operator, args, kwargs)
 
 
 def _promote(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -148,5 +141,15 @@ def _promote(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     return operator(*_cast(args, widest), **kwargs)
 
 
-def _banned(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _banned(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     raise RuntimeError(_BANNED)
+
+
+_POLICIES: dict[str, Policy] = {
+    "banned": _banned,
+    "float32": _float32,
+    "float32_unless_given": _float32_unless_given,
+    "lower": _lower,
+    "promote": _promote,
+    "recurrent": _recurrent,
+}

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from miscast.frameworks.pytorch.virtual.ops import wording
-from miscast.frameworks.pytorch.virtual.ops.schemas import Check, Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,16 +25,6 @@ class Operand:
     @property
     def is_cpu_scalar(self) -> bool:
         return self.device == "cpu" and not self.is_output and self.is_scalar
-
-
-def judge(schema: Schema, operands: Sequence[Operand], tensor_inputs: int) -> str:
-    if schema.check is Check.ITERATOR:
-        return iterate(operands, scalars=1 if tensor_inputs == 2 else 0)
-    if schema.check is Check.OUT:
-        return check_out(operands)
-    if schema.check is Check.HAND_WRITTEN:
-        return iterate(operands, scalars=len(operands))
-    return check_arguments(operands, schema.wrapper)
 
 
 def common_device(operands: Sequence[Operand]) -> str:

@@ -8,64 +8,18 @@ import torch
 from torch import Tensor
 
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, argument, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
 from miscast.frameworks.pytorch.core.tags import dtype_of
 from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
-from miscast.frameworks.pytorch.virtual.ops import dtype_table, fourier, running_statistics, schemas, wording
+from miscast.frameworks.pytorch.virtual.ops import fourier, running_statistics, wording
 
-ALL = frozenset(value for value in vars(torch).values() if isinstance(value, torch.dtype))
+_ALL = frozenset(value for value in vars(torch).values() if isinstance(value, torch.dtype))
 _HALVES = frozenset({torch.float16, torch.bfloat16})
-
-# The kernels that refuse a dtype: the function in the generated table that says which, and the name in the message.
-# The table is by Python function, but a function only fails if it reaches one of these (`einsum` may need no `bmm`).
-_KERNELS = {
-    "_upsample_bilinear2d_aa": ("interpolate", "upsample_bilinear2d_out_frame"),
-    "_upsample_bicubic2d_aa": ("interpolate", "upsample_bilinear2d_out_frame"),
-    "_trilinear": ("bilinear", "baddbmm_cuda"),
-    "addbmm": ("addbmm", "addmm_cuda"),
-    "addmm": ("addmm", "addmm_cuda"),
-    "addmv": ("addmv", "addmv_impl_cuda"),
-    "angle": ("angle", "angle_cuda"),
-    "avg_pool2d": ("avg_pool2d", "avg_pool2d_out_cuda_frame"),
-    "avg_pool3d": ("avg_pool3d", "avg_pool3d_out_cuda"),
-    "baddbmm": ("baddbmm", "baddbmm_cuda"),
-    "bmm": ("bmm", "baddbmm_cuda"),
-    "convolution": ("conv2d", "slow_conv2d_cuda"),
-    "dot": ("dot", "dot"),
-    "histc": ("histc", "histc"),
-    "igamma": ("igamma", "igamma_cuda"),
-    "igammac": ("igammac", "igammac_cuda"),
-    "max_pool2d_with_indices": ("max_pool2d", "max_pool2d_with_indices_out_cuda_frame"),
-    "max_pool3d_with_indices": ("max_pool3d", "max_pool3d_with_indices_out_frame"),
-    "mm": ("mm", "addmm_cuda"),
-    "mv": ("mv", "addmv_impl_cuda"),
-    "upsample_bicubic2d": ("interpolate", "upsample_bicubic2d_out_frame"),
-    "upsample_bilinear2d": ("interpolate", "upsample_bilinear2d_out_frame"),
-    "vdot": ("vdot", "dot"),
-}
-# The CPU has these in half precision, at up to ten times the cost of float32.
-_SLOW_IN_HALF = frozenset({
-    "addmm", "baddbmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
-    "conv_transpose3d", "linear", "matmul", "mm",
-})  # fmt: skip
-# The CPU also takes float32 parameters with a half-precision input.
-_NORMS_OF_ONE_DTYPE = frozenset({"group_norm", "layer_norm"})
 _CPU_LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype|doesn't support tensors of type")
 _KERNEL_SUFFIX = re.compile(r"(_(out|frame|cpu|kernel|impl|stub))+$")
-_TAKE_OUT_DTYPE = frozenset({"addmm", "baddbmm", "bmm", "mm"})
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
-
-
-def _parse(table: dict[str, str]) -> dict[str, frozenset[torch.dtype]]:
-    return {name: frozenset(getattr(torch, dtype) for dtype in names.split()) for name, names in table.items()}
-
-
-_CPU_ONLY, _CUDA_ONLY = _parse(dtype_table.CPU_ONLY), _parse(dtype_table.CUDA_ONLY)
-_CUDA_ONLY |= {"interpolate": _HALVES, "stft": frozenset({torch.float16})}  # which OpInfo does not show
-if tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 14):
-    _CPU_ONLY.pop("angle", None)
-    _CUDA_ONLY |= {name: found | {torch.bfloat16} for name, found in _CUDA_ONLY.items() if fourier.is_transform(name)}
 
 
 def require_supported(profile: DeviceProfile, dtype: torch.dtype, device: str | None) -> None:
@@ -78,46 +32,45 @@ def require_supported(profile: DeviceProfile, dtype: torch.dtype, device: str | 
 
 def unusual(profile: DeviceProfile, name: str) -> frozenset[torch.dtype]:
     """The dtypes that need a look before the call. One that only CUDA has is served once the CPU has refused it."""
-    found = _HALVES if name in _SLOW_IN_HALF else frozenset()
-    if profile.kind != "cuda":
-        return found
-    if name in schemas.cpu_only_functions():
-        return ALL
-    return found.union(_CPU_ONLY.get(name, ()), _HALVES if name in _NORMS_OF_ONE_DTYPE else ())
+    spec, is_cuda = spec_of(name), profile.kind == "cuda"
+    if spec.uses_the_cpu or spec.has_backends or (is_cuda and spec.cpu_only):
+        return _ALL
+    found = _HALVES if spec.slow_in_half or (is_cuda and spec.one_dtype) else frozenset()
+    return found | spec.refused if is_cuda else found
 
 
 def may_lack(profile: DeviceProfile, name: str, dtype: torch.dtype) -> bool:
     """Whether the function may reach a kernel that CUDA lacks for the dtype."""
-    return profile.kind == "cuda" and (dtype in _CPU_ONLY.get(name, ()) or name in schemas.cpu_only_functions())
+    spec = spec_of(name)
+    return profile.kind == "cuda" and (dtype in spec.refused or spec.cpu_only)
 
 
 def check_kernel(profile: DeviceProfile, operator: Any, args: Args, device: str, called: str) -> None:
     """Raise if CUDA lacks the kernel. A CPU-only one that a composite chose because it runs on the CPU is no fault."""
     if profile.kind != "cuda" or operator.namespace != "aten":
         return
-    name = operator._opname
-    if name in schemas.cpu_only_functions() and name.lstrip("_").startswith(called) and "for_cpu" not in name:
+    spec = spec_of(name := operator._opname)
+    if spec.cpu_only and name.lstrip("_").startswith(called) and "for_cpu" not in name:
         raise NotImplementedError(wording.no_kernel(operator.name(), device))
-    function, kernel = _KERNELS.get(name.removesuffix("_"), ("", ""))
-    if function and (dtype := dtype_of(args[0])) in _CPU_ONLY.get(function, ()) and _reaches_kernel(name, args):
-        raise NotImplementedError(f"\"{kernel}\" not implemented for '{wording.scalar_type(dtype)}'")
+    if spec.kernel and (dtype := dtype_of(args[0])) in spec.refused and _reaches_kernel(name, args):
+        raise NotImplementedError(f"\"{spec.kernel}\" not implemented for '{wording.scalar_type(dtype)}'")
 
 
 def _reaches_kernel(name: str, args: Args) -> bool:
     """Operands of two dtypes are promoted or refused first, and a call with nothing to compute returns early."""
-    if name == "upsample_bilinear2d" and list(args[0].shape[2:]) == list(args[1]):
-        return False
+    if name == "upsample_bilinear2d" and args[1] in (None, list(args[0].shape[2:])):
+        return False  # with no size, it is the overload that works one out and calls the other
     tensors = tensors_in(args)
     return _all_are(dtype_of(tensors[0]), tensors) and all(tensor.numel() for tensor in tensors)
 
 
 def call(profile: DeviceProfile, name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Any:
     """Call a function on GPU operands, in a wider dtype where the CPU lacks or is slow at theirs."""
-    dtype = dtype_of(operands[0])
+    spec, dtype = spec_of(name), dtype_of(operands[0])
     if dtype in _HALVES and not autocast_is_on(profile.kind):
-        if name in _NORMS_OF_ONE_DTYPE and profile.kind == "cuda":
+        if spec.one_dtype and profile.kind == "cuda":
             _check_norm(args, kwargs)
-        if name in _SLOW_IN_HALF and _all_are(dtype, operands) and _out_dtype(args, kwargs) is None:
+        if spec.slow_in_half and _all_are(dtype, operands) and _out_dtype(args, kwargs) is None:
             return _call_widened(name, func, args, kwargs, dtype)
     try:
         return func(*args, **kwargs)
@@ -132,26 +85,26 @@ def is_only_on_cuda(profile: DeviceProfile, error: RuntimeError, name: str, args
     operands = tensors_in((*args, *(value for key, value in kwargs.items() if key != "out")))
     if profile.kind != "cuda" or not operands:
         return False
-    if name in _TAKE_OUT_DTYPE and (out_dtype := _out_dtype(args, kwargs)):
+    if spec_of(name).takes_out_dtype and (out_dtype := _out_dtype(args, kwargs)):
         fits_out = kwargs.get("out") is None or out_dtype is torch.float32
         return "Could not run" in str(error) and fits_out and _all_are(dtype_of(operands[-1]), operands[-2:])
-    if name in running_statistics.NORMS:
+    if spec_of(name).running_statistics:
         return running_statistics.need_converting(name, args, kwargs)
-    is_listed = dtype_of(operands[0]) in _CUDA_ONLY.get(name, ())
+    is_listed = dtype_of(operands[0]) in spec_of(name).emulated
     return is_listed and kwargs.get("out") is None and bool(_CPU_LACKS_DTYPE.search(str(error)))
 
 
 def cuda_has_kernel(profile: DeviceProfile, name: str, kernel: str, scalar_type: str) -> bool:
     """For a CPU kernel that refused a dtype where `emulate` cannot serve: inside another function, or with `out=`."""
-    found = (dtype for each in (name, _KERNEL_SUFFIX.sub("", kernel)) for dtype in _CUDA_ONLY.get(each, ()))
+    found = (dtype for each in (name, _KERNEL_SUFFIX.sub("", kernel)) for dtype in spec_of(each).emulated)
     return profile.kind == "cuda" and scalar_type in map(wording.scalar_type, found)
 
 
 def emulate(name: str, func: Function, args: Args, kwargs: Kwargs) -> Any:
-    if name in running_statistics.NORMS:
+    if spec_of(name).running_statistics:
         return running_statistics.call_converted(func, args, kwargs)
     operands = tensors_in((*args, *(value for key, value in kwargs.items() if key != "out")))
-    if name in _TAKE_OUT_DTYPE and (out_dtype := _out_dtype(args, kwargs)):
+    if spec_of(name).takes_out_dtype and (out_dtype := _out_dtype(args, kwargs)):
         factors = dtype_of(operands[-1])
         args = tuple(value for value in args if value is not out_dtype)
         kwargs = {key: value for key, value in kwargs.items() if key != "out_dtype"}
@@ -189,6 +142,6 @@ def _call_widened(name: str, func: Function, args: Args, kwargs: Kwargs, dtype: 
             return result
         fourier.check_half_sizes(name, args, kwargs, result)
     if dtype not in _WIDER:
-        return result.to(torch.int64 if name == "trace" else torch.float32 if name == "softsign" else dtype)
+        return result.to(spec_of(name).emulated_result or dtype)
     real = torch.float16 if dtype is torch.complex32 else dtype
     return map_tensors(lambda tensor: tensor.to(torch.complex32 if tensor.is_complex() else real), result)

@@ -7,14 +7,11 @@ import torch
 
 from miscast.frameworks.common import active
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
+from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.virtual import gaps
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.ops import dtypes
 
-ATTENTION = "scaled_dot_product_attention"
-
-# Dividing in place is left out, because the CPU has changed part of the tensor by the time it fails.
-_DIVISIONS = {"__floordiv__", "div", "divide", "floor_divide", "fmod", "fmod_", "remainder", "remainder_", "__mod__"}
 _MISSING = re.compile(r"Could not run '([^']+)' with arguments from the 'CPU' backend")
 _LACKS_DTYPE = re.compile(r"\"(\w+)\" not implemented for '(\w+)'")
 _ONLY_ON_A_GPU = {
@@ -59,7 +56,14 @@ def instead(profile: DeviceProfile, error: RuntimeError, name: str, func: Functi
     if dtypes.is_only_on_cuda(profile, error, name, args, kwargs):
         return dtypes.emulate(name, func, args, kwargs)
     refuse_if_missing(profile, error, name)
-    if str(error) != "ZeroDivisionError" or name not in _DIVISIONS or len(args) != 2:
+    if str(error) != "ZeroDivisionError" or not _can_divide_again(name) or len(args) != 2:
         return None
     active.host.unchecked("integer division by zero, which gives any value on a GPU, was computed as division by one")
     return func(args[0], args[1] + (args[1] == 0), **kwargs)
+
+
+def _can_divide_again(name: str) -> bool:
+    """In place, the CPU has changed part of the tensor by the time it fails, which only a remainder survives."""
+    spec = spec_of(name)
+    is_repeatable = spec.division == "remainder" or (spec.division == "quotient" and not spec.in_place)
+    return is_repeatable and not spec.is_reflected  # whose divisor comes first

@@ -7,8 +7,6 @@ import torch
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, argument, map_tensors, tensors_in
 from miscast.frameworks.pytorch.core.tags import dtype_of
 
-NORMS = frozenset({"batch_norm", "instance_norm"})
-
 
 def need_converting(name: str, args: Args, kwargs: Kwargs) -> bool:
     is_functional = 0 < len(args) <= 3  # `torch.batch_norm` takes its arguments in another order
