@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from miscast.frameworks.pytorch import releases
+from miscast.frameworks.pytorch import adapter
 
 
 def test_both_apis_offer_the_virtual_gpus(virtual_cuda):
@@ -172,11 +172,11 @@ def test_uninstalling_puts_everything_back(adapted, virtual):
     ("version", "tested"), [("2.9.0+cu128", True), ("2.14.1", True), ("2.8.0", False), ("3.0a0", False)]
 )
 def test_only_an_untested_release_gets_a_notice(version, tested):
-    assert (releases.notice_for(version) is None) == tested
+    assert (adapter.release_notice(version) is None) == tested
 
 
 def test_an_untested_release_carries_on(adapted, monkeypatch):
-    monkeypatch.setattr(releases, "NEWEST", (2, 0))
+    monkeypatch.setattr(adapter, "NEWEST", (2, 0))
     with adapted(virtual="cuda") as host:
         assert torch.ones(1).cuda().is_cuda
     assert len(host.notices) == 1

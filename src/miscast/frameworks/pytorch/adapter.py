@@ -1,5 +1,6 @@
 """Puts the hooks into PyTorch, and takes them out again."""
 
+import re
 import sys
 import warnings
 from importlib.util import find_spec
@@ -7,35 +8,36 @@ from importlib.util import find_spec
 import torch
 
 from miscast.frameworks.common.active import serve
-from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.common.protocol import Host
-from miscast.frameworks.pytorch import releases
 from miscast.frameworks.pytorch.core.backend import Backend
+from miscast.frameworks.pytorch.core.wrappers import TorchPatches
 from miscast.frameworks.pytorch.diagnosis import hooks, unused_gpu
 from miscast.frameworks.pytorch.diagnosis.observers import Diagnosis
-from miscast.frameworks.pytorch.intercept import dynamo, mode, serialization, sharing
+from miscast.frameworks.pytorch.intercept import mode, serialization, sharing, steps
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.device import profiles
 from miscast.model.evidence import Evidence
+
+OLDEST, NEWEST = (2, 9), (2, 14)  # the releases that the hooks were tested on
 
 
 class PyTorchAdapter:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._patches = Patches()
+        self._patches = TorchPatches()
         self._backend = Backend()
 
     def install(self) -> None:
         settings = self._host.settings
         serve(self._host)
-        if notice := releases.notice_for(torch.__version__):
+        if notice := release_notice(torch.__version__):
             self._host.notice(notice)
         has_real_gpu = settings.virtual in ("auto", "off") and _has_real_gpu()
         if settings.virtual != "off" and not has_real_gpu:
             profile = profiles.MPS if settings.virtual == "mps" else profiles.CUDA
             self._backend = VirtualBackend(profile, settings.gpus)
         else:
-            self._patches = dynamo.TransparentPatches()
+            self._patches.are_transparent = True
         backend, patches, observer = self._backend, self._patches, Diagnosis(self._backend)
         device = backend.virtual or ("cuda" if has_real_gpu else "cpu")
         self._host.describe_run({"torch": str(torch.__version__)}, device, backend.virtual is not None)
@@ -45,12 +47,14 @@ class PyTorchAdapter:
         serialization.install(patches, backend)
         sharing.install(patches, backend)
         hooks.install(patches, backend, observer)
+        if settings.counts_steps:
+            steps.install(patches)
         if settings.track and device != "cpu":
             unused_gpu.install(patches, device)
         if settings.recorded_calls is not None and find_spec("numpy"):  # digests are made with NumPy
             from miscast.frameworks.pytorch import results
 
-            results.install(patches)
+            results.install(patches, observer)
         mode.install(patches, backend, observer)
 
     def uninstall(self) -> None:
@@ -71,3 +75,12 @@ def _has_real_gpu() -> bool:
     """Unlike `is_available`, this leaves the driver alone, so the program may still fork or choose its GPUs."""
     with warnings.catch_warnings(action="ignore"):
         return torch.cuda.device_count() > 0
+
+
+def release_notice(version: str) -> str | None:
+    """One line for a release outside the tested range."""
+    numbers = re.match(r"(\d+)\.(\d+)", version)
+    if numbers and OLDEST <= (int(numbers[1]), int(numbers[2])) <= NEWEST:
+        return None
+    oldest, newest = (".".join(map(str, release)) for release in (OLDEST, NEWEST))
+    return f"PyTorch {version} is untested (miscast supports {oldest} to {newest}); carrying on"

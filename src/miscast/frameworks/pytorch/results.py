@@ -19,7 +19,7 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.common.recording import Recorder, is_due
 from miscast.frameworks.pytorch.core import modestack, tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
-from miscast.frameworks.pytorch.diagnosis import failures
+from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.model.methods import CONVERSIONS
 from miscast.model.results import Digest, Peak, UpdatedTwice
 
@@ -41,22 +41,23 @@ class _State(threading.local):
 _state = _State()
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, observer: Observer) -> None:
     """Call it before `mode.install`."""
     recorder = recording.recorder
     torch.manual_seed(recorder.seed)
     readings.watch_saves(patches)
-    patches.set(modestack, "ours", _RecordingMode(recorder))
+    patches.set(modestack, "ours", _RecordingMode(recorder, observer))
     patches.wrap(torch.nn.Module, "_apply", _move_model)
     patches.wrap(torch, "save", partial(_save, recorder))
     patches.on_undo(register_optimizer_step_post_hook(_Steps(recorder).after_step).remove)
 
 
 class _RecordingMode(modestack.WatchMode):
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, observer: Observer) -> None:
         super().__init__()
+        self._observer = observer
         self._recorder, self._arrivals = recorder, _Arrivals(recorder)
-        self._repairs_seen = failures.tally.repairs
+        self._repairs_seen = self._observer.repairs
 
     def __torch_function__(self, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         if _state.is_reading or guard.state.busy or self.handlers[func] is call_through:
@@ -79,20 +80,20 @@ class _RecordingMode(modestack.WatchMode):
         recorder, operands = self._recorder, tensors_in((*args, *kwargs.values()))
         if name in _READERS:
             recorder.offer("value", name, partial(digest, args[0]))
-            self._repairs_seen = failures.tally.repairs
+            self._repairs_seen = self._observer.repairs
         elif name == "backward" and operands:
             recorder.offer("loss", name, partial(digest, operands[0]))
             recorder.offer("gradients", name, lambda: _norms([leaf.grad for leaf in _leaves_of(operands[0])]))
         elif outputs := operands[-1:] if name in _WRITE_THEIR_ARGUMENT else tensors_in((result,)):
             self._arrivals.note(outputs, operands)
-            if self._repairs_seen != failures.tally.repairs:
+            if self._repairs_seen != self._observer.repairs:
                 self._arrivals.note_copies(operands)
             if operands and name not in _UNCOMPARED:
                 self._record_call(name, outputs[0])
 
     def _record_call(self, name: str, output: Tensor) -> None:
         recorder = self._recorder
-        was_repaired, self._repairs_seen = self._repairs_seen != failures.tally.repairs, failures.tally.repairs
+        was_repaired, self._repairs_seen = self._repairs_seen != self._observer.repairs, self._observer.repairs
         ordinal = recorder.count("call", name)
         if (name, ordinal) in recorder.repaired_calls or (was_repaired and is_due(recorder.count("repair", name))):
             recorder.keep("call", name, ordinal, partial(digest, output))

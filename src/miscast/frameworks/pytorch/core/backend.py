@@ -24,9 +24,6 @@ class Backend:
     def install(self, patches: Patches, observer: Observer) -> None:
         tags.install(patches, self.virtual is not None)
 
-    def is_virtual(self, device: str | None) -> bool:
-        return False
-
     def unusual_dtypes(self, name: str) -> Container[torch.dtype]:
         """The dtypes for which the function does something else than PyTorch does unaided, and so needs `call`."""
         return ()

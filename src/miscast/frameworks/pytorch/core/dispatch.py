@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
 from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES
+
+Keys: Any = torch._C.DispatchKey
 
 
 class Stage(TorchDispatchMode):  # type: ignore[no-untyped-call]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -73,9 +74,9 @@ def leave() -> None:
     if position == depth() - 1:
         _pop()
     elif position is not None:
-        above = _lift(position + 1)
-        _pop()
-        _restore(above)
+        *above, _ = [_pop() for _ in range(depth() - position)]
+        for mode in reversed(above):
+            _push(mode)
 
 
 class resumed:
@@ -91,6 +92,15 @@ class resumed:
     def __exit__(self, *exception: object) -> None:
         if not self._was_on:
             leave()
+
+
+def watching(callback: Function) -> Function:
+    @wraps(callback)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        with resumed():
+            return callback(*args, **kwargs)
+
+    return watched
 
 
 @contextmanager
@@ -125,12 +135,3 @@ def _position() -> int | None:
         if _mode_at(position) is ours:
             return position
     return None
-
-
-def _lift(keep: int) -> list[Any]:
-    return [_pop() for _ in range(depth() - keep)]
-
-
-def _restore(modes: list[Any]) -> None:
-    for mode in reversed(modes):
-        _push(mode)

@@ -6,12 +6,14 @@ from typing import Any
 from torch import Tensor
 
 from miscast.frameworks.common.lineage import Link
-from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.calls import UNREPAIRED, Args, Function, Handler, Kwargs, call_through
+from miscast.frameworks.pytorch.core.modestack import WatchMode
 
 
 class Observer:
     """This one takes no interest. It serves a stand-in that the program keeps after the run."""
+
+    repairs = 0  # how many calls it has repaired
 
     def observed(self, func: Function, handler: Handler) -> Handler:
         """The handler with any checks around it. Asked once for each function, so that most calls pay nothing."""
@@ -41,5 +43,5 @@ class Observer:
 
 def was_submitted(error: BaseException) -> bool:
     """Whether the error came out of an intercepted call."""
-    interceptors = (__name__, modestack.__name__)
-    return any(frame.f_globals.get("__name__") in interceptors for frame, _ in walk_tb(error.__traceback__))
+    interceptors = (Observer.watched.__code__, WatchMode.__torch_function__.__code__)
+    return any(frame.f_code in interceptors for frame, _ in walk_tb(error.__traceback__))

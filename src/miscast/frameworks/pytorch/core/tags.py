@@ -22,9 +22,11 @@ PLAIN_TYPES = frozenset({Tensor, Parameter})
 unseen = torch._C.DisableTorchFunction
 """Inside `with unseen():`, neither a function mode nor a tensor subclass sees what is called."""
 
-_untyped_storage: Any = torch._C.TensorBase.untyped_storage
+TensorBase: Any = torch._C.TensorBase
+is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+
+_untyped_storage = TensorBase.untyped_storage
 _link_on = attrgetter("_miscast_link")
-_functorch = torch._C._functorch
 
 _allocated: set[ref[Any]] = set()  # the live storages that are not on the CPU; like their links, it outlasts a run
 _free = _allocated.discard
@@ -37,8 +39,8 @@ def install(patches: Patches, is_virtual: bool) -> None:
 def storage_of(tensor: Tensor) -> Any:
     """The storage that holds the tensor's values, or None where there is none to reach."""
     with unseen():
-        while _functorch.is_functorch_wrapped_tensor(tensor):
-            tensor = _functorch.get_unwrapped(tensor)
+        while is_transformed(tensor):
+            tensor = torch._C._functorch.get_unwrapped(tensor)
         is_plain = type(tensor) in PLAIN_TYPES  # a subclass may compute its layout, and fail to while it is built
         if not is_plain and (inner := _wrapped_by(tensor)) is not None:
             return storage_of(inner)
@@ -97,6 +99,15 @@ def set_link(tensor: Tensor, chain: Link | None) -> None:
         set_storage_link(storage, chain)
 
 
+def unlinked_storage(tensor: Tensor) -> Any:
+    """The tensor's storage, if it has no link yet. Reaching a storage costs, so the fast path does it once."""
+    try:
+        storage = _untyped_storage(tensor) if type(tensor) in PLAIN_TYPES else storage_of(tensor)
+    except RuntimeError:
+        storage = storage_of(tensor)
+    return storage if getattr(storage, "_miscast_link", None) is None else None
+
+
 def set_storage_link(storage: Any, chain: Link | None) -> None:
     storage._miscast_link = chain
     if chain is not None and chain.device != "cpu":
@@ -138,7 +149,7 @@ def dtype_of(tensor: Tensor) -> torch.dtype:
     if type(tensor) in PLAIN_TYPES:
         return tensor.dtype
     with unseen():  # a subclass may override the property, and may not be ready to answer
-        return torch._C.TensorBase.dtype.__get__(tensor)  # type: ignore[attr-defined, no-any-return]
+        return TensorBase.dtype.__get__(tensor)  # type: ignore[no-any-return]
 
 
 def real_device_of(tensor: Tensor) -> str:

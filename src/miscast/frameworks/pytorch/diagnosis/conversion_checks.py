@@ -80,7 +80,7 @@ def after_copy(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:
 
 def after_module_conversion(module: Module) -> None:
     """A model's float64 parameters on a GPU are worth a note."""
-    with guard.investigating(), torch._C.DisableTorchFunction():
+    with guard.investigating(), tags.unseen():
         for parameter in modules.own_parameters(module):
             is_double = parameter.dtype is torch.float64
             if is_double and (tags.device_of(parameter) or "").startswith("cuda") and (site := here()):

@@ -57,7 +57,7 @@ def accepted_casts(
 def _is_of_another_kind(error: Exception, slots: list[Slot]) -> bool:
     symptom = symptom_of(error)
     if symptom is DeviceFault:
-        with torch._C.DisableTorchFunction():
+        with tags.unseen():
             return corrected(symptom, error, "", slots) is symptom
     is_about_values = isinstance(error, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
     return is_about_values or symptom in (ShapeFault, GpuToNumpy)
@@ -65,7 +65,7 @@ def _is_of_another_kind(error: Exception, slots: list[Slot]) -> bool:
 
 def _copy_as(slot: Slot, dtype: str | None) -> Tensor:
     tensor: Tensor = slot.value
-    with torch._C.DisableTorchFunction():
+    with tags.unseen():
         copy = tensor.detach().to(getattr(torch, dtype) if dtype else tensor.dtype, copy=True)
         if dtype in _INDEX_DTYPES and (slot.role is Role.INDEX or (dtype == "int64" and tensor.is_floating_point())):
             copy.zero_()  # an index out of range would hide the answer, and ruin a real CUDA context
@@ -78,15 +78,17 @@ def untouched(args: Args, kwargs: Kwargs) -> Iterator[None]:
     """Leaves the random streams, and the program's warnings, as they were."""
     generators = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)]
     generators.append(torch.default_generator)
-    generators += [each for each in torch.cuda.default_generators if type(each) is torch._C.Generator]  # real ones
-    with torch._C.DisableTorchFunction():
+    generators += [
+        each for each in torch.cuda.default_generators if type(each) is type(torch.default_generator)
+    ]  # real ones
+    with tags.unseen():
         states = [generator.get_state() for generator in generators]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
-        with torch._C.DisableTorchFunction():
+        with tags.unseen():
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)
 

@@ -29,7 +29,7 @@ def describe(value: Any, parameter: str, role: Role = Role.DATA) -> Operand:
         return Operand(parameter, value.dtype.name, tuple(value.shape), "cpu", role, "array")
     if not isinstance(value, Tensor):
         return Operand(parameter, type(value).__name__, role=role, container=_container(value))
-    with torch._C.DisableTorchFunction():
+    with tags.unseen():
         return Operand(
             parameter,
             dtype_name(value.dtype),
@@ -52,7 +52,7 @@ def _whole(tensor: Tensor) -> Tensor:
 def summarise(tensor: Tensor) -> Values | None:
     """None where there are no real numbers to read."""
     try:
-        with torch._C.DisableTorchFunction():
+        with tags.unseen():
             if tensor.is_complex() or tensor.numel() == 0:
                 return None
             numbers = tensor.detach().cpu()

@@ -57,7 +57,7 @@ def gather(
     originals: Mapping[object, Any] | None = None,
     message: str | None = None,
 ) -> Evidence:
-    with torch._C.DisableTorchFunction():
+    with tags.unseen():
         models, callsite = Models(frames), callsite_of(frames, operation, args, kwargs or {}, _VOCABULARY)
         operands: list[Operand] = []
         for slot in slots:

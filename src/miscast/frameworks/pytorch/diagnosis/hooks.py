@@ -22,10 +22,6 @@ _STOCK_RECURRENT_FORWARDS = (nn.RNN.forward, nn.LSTM.forward, nn.GRU.forward)
 def install(patches: Patches, backend: Backend, observer: Observer) -> None:
     modules.install(patches)
     loaders.install(patches)
-    if active.host.settings.counts_steps:
-        from miscast.frameworks.pytorch.intercept import steps
-
-        steps.install(patches)
     patches.wrap(nn.Module, "_apply", _convert_module)
     patches.wrap(ExceptionWrapper, "__init__", partial(_wrap_workers_error, backend))
     if active.host.settings.keep_going:

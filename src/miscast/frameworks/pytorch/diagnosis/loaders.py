@@ -7,7 +7,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -58,7 +57,7 @@ def _next_batch(original: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -
         _end_pass(original, iterator, limit)
         raise StopIteration
     batch = original(iterator)
-    with guard.investigating(), torch._C.DisableTorchFunction():
+    with guard.investigating(), tags.unseen():
         if limit is not None:
             _count_rows(iterator, batch)
         for tensor in _tensors_in(batch, depth=4):

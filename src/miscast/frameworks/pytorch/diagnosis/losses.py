@@ -10,6 +10,8 @@ from torch import Tensor
 from miscast.frameworks.common import active, guard
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
+from miscast.frameworks.pytorch.core.tags import unseen
+from miscast.frameworks.pytorch.intercept.moves import convert
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.source.sites import Site, here_with_callers
 
@@ -60,7 +62,7 @@ def _rehearse(handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> S
     try:
         # Under the hooks of a checkpoint, this backward pass would run the program's function again.
         unhooked = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
-        with experiments.untouched(args, kwargs), torch._C.DisableTorchFunction(), unhooked:
+        with experiments.untouched(args, kwargs), unseen(), unhooked:
             copies = {slot: slot.value.detach().requires_grad_(slot.value.requires_grad) for slot in found}
             loss = handler(func, *call_operands.with_values(args, kwargs, copies))
             loss.sum().backward()
@@ -82,12 +84,9 @@ def _marked(
     if not active.host.settings.keep_going:
         loss.register_hook(lambda _: setattr(_backward, "entered", replace(evidence, no_retry=ONLY_ONCE)))  # type: ignore[no-untyped-call]
         return loss
-    from miscast.frameworks.pytorch.diagnosis.repairs import convert
-    from miscast.model.verdicts import Conversion
-
     converted = list(args)
     for conversion in evidence.remedies[0].conversions if evidence.remedies else ():
-        converted[conversion.operand] = convert(backend, args[conversion.operand], conversion)
+        converted[conversion.operand] = convert(backend, args[conversion.operand], conversion.dtype, conversion.device)
     repaired = handler(func, tuple(converted), kwargs)
 
     def submit(_: Tensor) -> None:
@@ -95,5 +94,5 @@ def _marked(
             raise RuntimeError(str(error))
 
     repaired.register_hook(submit)
-    marked: Tensor = convert(backend, repaired, Conversion(0, str(loss.dtype).removeprefix("torch.")))
+    marked: Tensor = convert(backend, repaired, str(loss.dtype).removeprefix("torch."))
     return marked

@@ -7,11 +7,14 @@ from torch import Tensor
 from miscast.frameworks.common import active, guard
 from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.pytorch.core.backend import Backend
-from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
+from miscast.frameworks.pytorch.core.calls import UNREPAIRED, Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.op_specs import spec_of
-from miscast.frameworks.pytorch.diagnosis import conversion_checks, failures, losses, stray_gradients, value_checks
+from miscast.frameworks.pytorch.diagnosis import conversion_checks, losses, stray_gradients, value_checks
+from miscast.frameworks.pytorch.virtual import gaps
 from miscast.model.methods import CONVERSIONS
+
+MAX_REPAIRS_PER_CALL = 3
 
 _AFTER = {
     "conversion": conversion_checks.after_conversion,
@@ -23,12 +26,40 @@ _AFTER = {
 
 
 class Diagnosis(Observer):
+    """Everything that takes time to import waits for the first failure."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     def failed(self, error: Exception, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Any:
+        if guard.state.busy or not (self._backend.virtual or active.host.settings.track):
+            return UNREPAIRED
+        if gaps.excuse_if_ours(self._backend.virtual, error):
+            return UNREPAIRED
+        call = None
+        with guard.investigating():
+            from miscast.frameworks.pytorch.diagnosis.repairs import FailedCall
+
+            call = FailedCall(self._backend, handler, func, args, kwargs)
         try:
-            return failures.recover(self._backend, error, handler, func, args, kwargs)
+            for _ in range(MAX_REPAIRS_PER_CALL):
+                is_repaired = False
+                with guard.investigating():
+                    is_repaired = call is not None and call.submit(error)
+                if call is None or not is_repaired:
+                    break
+                self.repairs += 1
+                try:
+                    return call.run()
+                except Exception as next_error:
+                    if str(next_error) == str(error):
+                        break
+                    error = next_error
+            else:
+                return UNREPAIRED
+            if call is not None and call.was_changed:
+                raise error from None  # the first fault is repaired and on record, so this is what stops the program
+            return UNREPAIRED
         finally:
             del error  # its traceback may lead back here, and the cycle would keep the program's frames alive
 

@@ -49,7 +49,7 @@ def examine(error: BaseException) -> Evidence | None:
     frames = traceback_frames(error.__traceback__)
     if not frames:
         return None
-    with torch._C.DisableTorchFunction():
+    with tags.unseen():
         operation, args, kwargs, func = _failed_call(frames[0])
         found = _not_a_tensor(error, frames[0], operation, args, kwargs) or _missing_gradient(error, frames[0])
         found = found or _mismatch(error, frames, operation, args, kwargs, func)

@@ -15,7 +15,7 @@ from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwarg
 from miscast.frameworks.pytorch.diagnosis import experiments, facts, losses, misleading, stray_gradients, symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, slots_of, with_values
 from miscast.frameworks.pytorch.diagnosis.gather import facts_of, gather
-from miscast.frameworks.pytorch.intercept import moves
+from miscast.frameworks.pytorch.intercept.moves import convert
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import DeviceFault, DtypeFault, Facts, ObjectArray, ShapeFault
 from miscast.model.operands import Role
@@ -40,7 +40,7 @@ class FailedCall:
         if symptom is None or any(frame.is_users for frame in traceback_frames(error.__traceback__)):
             return False  # a failure in the user's hook or custom function was judged where it happened
         frames = live_frames()
-        with torch._C.DisableTorchFunction():
+        with tags.unseen():
             slots = slots_of(self._func, self._args, self._kwargs)
             symptom = misleading.corrected(symptom, error, name_of(self._func), slots)
             slots = self._concerned(slots, symptom, error)
@@ -66,11 +66,11 @@ class FailedCall:
                 copies[key] = (
                     _seen_from_cpu(self._backend, slot.value)
                     if is_for_numpy
-                    else convert(self._backend, slot.value, conversion)
+                    else convert(self._backend, slot.value, conversion.dtype, conversion.device)
                 )
             converted[slot] = copies[key]
             if slot.role is Role.DESTINATION and conversion.dtype:
-                with torch._C.DisableTorchFunction():
+                with tags.unseen():
                     slot.value.data = converted.pop(slot).detach()
             elif slot.role is Role.DESTINATION or slot.parameter.startswith("running_"):
                 self._write_backs.append((slot.value, converted[slot]))
@@ -81,11 +81,11 @@ class FailedCall:
     def run(self) -> Any:
         result = self._handler(self._func, self._args, self._kwargs)
         for original, stand_in in self._write_backs:
-            with torch._C.DisableTorchFunction():
+            with tags.unseen():
                 original.copy_(stand_in)
             result = original if result is stand_in else result
         if self._result_dtype and isinstance(result, Tensor):
-            return convert(self._backend, result, Conversion(0, self._result_dtype))
+            return convert(self._backend, result, self._result_dtype)
         return result
 
     def _concerned(self, slots: list[Slot], symptom: type[Facts], error: Exception) -> list[Slot]:
@@ -141,23 +141,14 @@ def demanded_move(evidence: Evidence, error: BaseException) -> tuple[Repair, ...
     return (Repair(tuple(Conversion(at, device=device) for at in strays)),) if device and strays else None
 
 
-def convert(backend: Backend, tensor: Tensor, conversion: Conversion) -> Tensor:
-    """A differentiable conversion, as the program's own `.to(...)` would be."""
-    options = {"dtype": getattr(torch, conversion.dtype)} if conversion.dtype else {}
-    options |= {"device": conversion.device} if conversion.device else {}
-    with torch._C.DisableTorchFunction():
-        converted: Tensor = moves.handlers(backend)[Tensor.to](Tensor.to, (tensor,), options)
-    return converted
-
-
 def _seen_from_cpu(backend: Backend, tensor: Tensor) -> Tensor:
     """On a CPU, a write to a tensor's array changes the tensor. On a virtual GPU we can keep that meaning."""
-    with torch._C.DisableTorchFunction(), suppress(RuntimeError, TypeError):  # such as a dtype that NumPy lacks
+    with tags.unseen(), suppress(RuntimeError, TypeError):  # such as a dtype that NumPy lacks
         if tensor.is_cpu:
             alias = torch.from_numpy(tensor.numpy())
             tags.record(alias, How.MOVED, "to", "cpu", tags.link_of(tensor))
             return alias
-    return convert(backend, tensor, Conversion(0, device="cpu"))
+    return convert(backend, tensor, device="cpu")
 
 
 def _may_stay_on_cpu(slot: Slot) -> bool:

@@ -25,7 +25,7 @@ _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "po
 
 def _is_readable(tensor: Tensor) -> bool:
     is_dense = type(tensor) is Tensor and tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested)
-    return is_dense and tensor.numel() > 0 and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return is_dense and tensor.numel() > 0 and not tags.is_transformed(tensor)
 
 
 def _due_call() -> Site | None:
@@ -38,7 +38,7 @@ def before_arithmetic(operation: str, args: Args, kwargs: Kwargs) -> None:
     is_small = type(right) is int or (isinstance(right, Tensor) and right.dtype in (left.dtype, torch.bool))
     if kwargs or not is_small or (site := _due_call()) is None:
         return
-    with guard.investigating(), torch._C.DisableTorchFunction():
+    with guard.investigating(), tags.unseen():
         if not all(_is_readable(each) for each in (left, right) if isinstance(each, Tensor)):
             return
         name = next((name for name in _OPERATORS if name in operation), "pow")
@@ -59,7 +59,7 @@ def before_arithmetic(operation: str, args: Args, kwargs: Kwargs) -> None:
 def after_inversion(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:
     mask = args[0]
     if mask.dtype is torch.uint8 and (site := _due_call()) is not None:
-        with guard.investigating(), torch._C.DisableTorchFunction():
+        with guard.investigating(), tags.unseen():
             if _is_readable(mask) and mask.max().item() == 1:
                 from miscast.model.facts import InvertedBytes
 
@@ -75,7 +75,7 @@ def after_write(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None
         return
     if (site := _due_call()) is None:
         return
-    with guard.investigating(), torch._C.DisableTorchFunction():
+    with guard.investigating(), tags.unseen():
         if isinstance(value, Tensor) and not _is_readable(value):
             return
         try:
@@ -95,7 +95,7 @@ def after_range(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None
     if result.dtype not in _EXACT_UP_TO or not all(type(bound) is int for bound in args):
         return
     if max(map(abs, args)) > _EXACT_UP_TO[result.dtype] and (site := _due_call()) is not None:
-        with guard.investigating(), torch._C.DisableTorchFunction():
+        with guard.investigating(), tags.unseen():
             if _is_readable(result) and (kept := len(torch.unique(result.float()))) < len(result):
                 from miscast.model.facts import Merged
 
@@ -108,7 +108,7 @@ def after_cast(operation: str, site: Site, args: Args, kwargs: Kwargs, result: T
     back_to_integer = source.dtype in _EXACT_UP_TO and result.dtype in (torch.int32, torch.int64)
     if not (into_float or back_to_integer) or torch.jit.is_tracing() or not sampling.is_due(site):  # type: ignore[attr-defined, no-untyped-call]
         return
-    with guard.investigating(), torch._C.DisableTorchFunction():
+    with guard.investigating(), tags.unseen():
         limit = _EXACT_UP_TO[result.dtype if into_float else source.dtype]
         if not _is_readable(source) or not (largest := source.detach().abs().max().item()) > limit:
             return

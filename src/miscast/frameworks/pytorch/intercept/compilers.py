@@ -1,7 +1,7 @@
 """TorchScript, `torch.compile`, `torch.export`, custom operators and fast paths, which run past a function mode."""
 
 import re
-from functools import partial, wraps
+from functools import partial
 from inspect import isfunction
 from typing import Any
 
@@ -19,6 +19,7 @@ from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.tags import device_of, link_of, record, set_link, unseen
 from miscast.frameworks.pytorch.intercept import dynamo, operators
 from miscast.frameworks.pytorch.virtual import gaps
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.model.origins import How
 
 _NAMES_A_GPU = re.compile(r'(aten|prim)::cuda|Device\?? = prim::Constant\[value="(cuda|mps)')
@@ -68,7 +69,7 @@ def install(patches: Patches, backend: Backend, observer: Observer) -> None:
     # Checkpointing compares the devices of what it saved in the two passes, some of them from inside a handler.
     checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
     describe = checks["default"]
-    checks["default"] = lambda tensor: _unwatched(describe, tensor)
+    checks["default"] = modestack.suspended()(describe)
     patches.on_undo(lambda: checks.update(default=describe))
 
 
@@ -81,13 +82,8 @@ def _analyse(backend: Backend, name: str, analyse: Function, /, *args: Any, **kw
     if isfunction(result):
         return partial(_analyse, backend, name, result)
     if backend.virtual:
-        active.host.unchecked(f"checking devices inside `{name}` is not supported on the virtual GPU")
+        gaps.pass_over(f"checking devices inside `{name}`")
     return result
-
-
-def _unwatched(func: Function, *args: Any, **kwargs: Any) -> Any:
-    with modestack.suspended():
-        return func(*args, **kwargs)
 
 
 def _keep_link(convert: Function, tensor: Tensor, *args: Any) -> Tensor:
@@ -102,12 +98,7 @@ def _register_kernel(register: Function, operator: Any, device_types: Any, fn: F
     """The Python body of a custom operator is called from inside a handler, and is the program's code."""
 
     def decorate(kernel: Function) -> Function:
-        @wraps(kernel)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            with modestack.resumed():
-                return kernel(*args, **kwargs)
-
-        register(operator, device_types, watched)
+        register(operator, device_types, modestack.watching(kernel))
         return kernel
 
     return decorate if fn is None else decorate(fn)
@@ -118,9 +109,9 @@ def _export(backend: Backend, export: Function, *args: Any, **kwargs: Any) -> An
     with modestack.suspended(), torch.compiler.set_stance("default"):
         program = export(*args, **kwargs)
     held = tensors_in((*args[1:], *kwargs.values(), *program.state_dict.values()))
-    gpu = next(filter(backend.is_virtual, map(device_of, held)), None)
-    if gpu is not None:
-        active.host.unchecked("checking devices inside `torch.export` is not supported on the virtual GPU")
+    gpu = next(filter(is_gpu, map(device_of, held)), None)
+    if backend.virtual and gpu is not None:
+        gaps.pass_over("checking devices inside `torch.export`")
         for node in program.graph.nodes:
             if node.kwargs.get("device") == torch.device("cpu"):
                 is_assertion = "_assert_" in str(node.target)
@@ -133,7 +124,8 @@ def _has_torch_function(has: Function, *args: Any) -> bool:
     """Our mode alone is no reason to leave a fast path, and a library's Python function is best watched from inside."""
     if not modestack.is_alone():
         return bool(has(*args))
-    return bool(_unwatched(has, *args))
+    with modestack.suspended():
+        return bool(has(*args))
 
 
 def _register_script_builtin(function: Function, patches: Patches) -> None:
@@ -207,7 +199,7 @@ def _run_unchecked(backend: Backend, call: Function, script: Any, args: Args, kw
         return torch.device("cpu") if isinstance(value, torch.device) and value.type == backend.virtual else value
 
     if backend.virtual:
-        active.host.unchecked("a move between devices inside TorchScript is not supported on the virtual GPU")
+        gaps.pass_over("a move between devices inside TorchScript")
     result = call(script, *map(real, args), **{key: real(value) for key, value in kwargs.items()})
     return map_tensors(_of_unknown_device, result) if backend.virtual else result
 

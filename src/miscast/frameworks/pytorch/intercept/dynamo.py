@@ -18,6 +18,7 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
 from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.core.wrappers import original_of
 
 _PACKAGE = os.path.join(os.path.dirname(miscast.__file__), "")
 _RESUMED = "torch_dynamo_resume_in"
@@ -28,21 +29,6 @@ class _Region(threading.local):
 
 
 region = _Region()
-
-
-class TransparentPatches(Patches):
-    """Where Dynamo traces a call of a wrapped function, it finds the original."""
-
-    def wrap(self, owner: Any, name: str, around: Function) -> None:
-        original = getattr(owner, name)
-
-        @wraps(original)
-        def replacement(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling():
-                return original(*args, **kwargs)
-            return around(original, *args, **kwargs)
-
-        self.set(owner, name, replacement)
 
 
 def install(patches: Patches, observer: Observer, dynamo: Any) -> None:
@@ -86,8 +72,8 @@ def _register_originals() -> None:
     rules: Any = torch._dynamo.trace_rules.get_torch_obj_rule_map()
     for table in (rules, torch._dynamo.variables.TorchInGraphFunctionVariable._get_handlers()):
         for function in list(table):
-            if isfunction(function) and function.__code__.co_filename == __file__:
-                table.setdefault(vars(function)["__wrapped__"], table[function])
+            if isfunction(function) and (original := original_of(function)):
+                table.setdefault(original, table[function])
 
 
 def _backward(apply: Function, node: Any, *gradients: Any) -> Any:

@@ -34,7 +34,7 @@ def for_each(backend: Backend, name: str, func: Function, args: Args, kwargs: Kw
     lists = [value for value in values if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor)]
     shared = [value for value in values if isinstance(value, Tensor)]
     if shared and name.startswith("_foreach_addc"):  # its tensor of scalars is read on the CPU
-        if any(backend.is_virtual(device := device_of(tensor)) and tensor.dim() for tensor in shared):
+        if backend.virtual and any(is_gpu(device := device_of(tensor)) and tensor.dim() for tensor in shared):
             raise RuntimeError(f"Expected scalars to be on CPU, got {device} instead.")
         shared = []
     elif shared and not _takes_a_tensor(name, kwargs):

@@ -14,11 +14,11 @@ from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, argument, tensors_in
 from miscast.frameworks.pytorch.core.observer import Observer, was_submitted
-from miscast.frameworks.pytorch.core.tags import device_of, dtype_of, link_of, set_link, unseen
+from miscast.frameworks.pytorch.core.tags import TensorBase, device_of, dtype_of, link_of, set_link, unseen
 from miscast.frameworks.pytorch.intercept import dynamo
+from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.frameworks.pytorch.virtual.ops import kernels, wording
 
-_Base: Any = torch._C.TensorBase
 _GRAD = torch.autograd.grad
 
 
@@ -79,13 +79,7 @@ def _run_engine(backend: Backend, observer: Observer, run: Function, *args: Any,
 
 def _push_saving_hooks(push: Function, pack: Function, unpack: Function) -> None:
     """A pack hook is called from inside an operation. Checkpointing's own moves nothing, and so needs no watching."""
-
-    @wraps(pack)
-    def watched_pack(tensor: Tensor) -> Any:
-        with modestack.resumed():
-            return pack(tensor)
-
-    push(pack if getattr(pack, "__module__", None) == "torch.utils.checkpoint" else watched_pack, unpack)
+    push(pack if getattr(pack, "__module__", None) == "torch.utils.checkpoint" else modestack.watching(pack), unpack)
 
 
 def _get_grad(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -108,7 +102,7 @@ def _set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """`.data =` may change the device, and leaves the gradient where it was."""
     with unseen():
         if args[0].is_leaf:
-            _get_grad(_Base.grad.__get__, args[:1], {})
+            _get_grad(TensorBase.grad.__get__, args[:1], {})
     return func(*args)
 
 
@@ -148,7 +142,7 @@ def _backward(backend: Backend, func: Function, args: Args, kwargs: Kwargs) -> A
     try:
         result = func(*args, **kwargs)
     except RuntimeError as error:
-        if not was_submitted(error) and any(map(backend.is_virtual, map(device_of, tensors_in(args[:1])))):
+        if backend.virtual and not was_submitted(error) and any(map(is_gpu, map(device_of, tensors_in(args[:1])))):
             kernels.refuse_if_gradient_missing(error)
         raise
     if func is not _GRAD:
@@ -241,9 +235,9 @@ def _returned_gradient(observer: Observer, node: Any, gradient: Tensor, chain: L
 
 def handlers(backend: Backend) -> dict[Function, Handler]:
     return {
-        **dict.fromkeys((_Base.grad.__get__, _Base._grad.__get__), _get_grad),
-        **dict.fromkeys((_Base.grad.__set__, _Base._grad.__set__), partial(_set_grad, backend)),
+        **dict.fromkeys((TensorBase.grad.__get__, TensorBase._grad.__get__), _get_grad),
+        **dict.fromkeys((TensorBase.grad.__set__, TensorBase._grad.__set__), partial(_set_grad, backend)),
         **dict.fromkeys((Tensor.backward, torch.autograd.backward, _GRAD), partial(_backward, backend)),
-        _Base.data.__set__: _set_data,
+        TensorBase.data.__set__: _set_data,
         Tensor.register_hook: partial(_register_hook, backend),
     }

@@ -1,7 +1,10 @@
 """Puts the function mode on, with a handler for each PyTorch function. A handler runs with the mode off."""
 
+import sys
 import threading
+import warnings
 from functools import partial
+from types import FrameType
 
 import torch
 from torch import Tensor
@@ -19,10 +22,10 @@ from miscast.frameworks.pytorch.intercept import (
     foreach,
     gradients,
     indexing,
+    legacy_types,
     moves,
     operators,
     optimizers,
-    warning_places,
 )
 from miscast.frameworks.pytorch.virtual.api import properties
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
@@ -43,7 +46,7 @@ class _Handlers(dict[Function, Handler]):
     def _by_name(self, func: Function) -> Handler:
         name = name_of(func).partition(".")[0]  # an operator overload is named like `add.Tensor`
         is_property = getattr(func, "__name__", "") in ("__get__", "__set__", "__delete__")
-        if is_property or spec_of(name).is_query or func in (torch.device, torch._C._nn._parse_to):
+        if is_property or spec_of(name).is_query or func is torch.device or name == "_parse_to":
             return call_through
         if name.startswith("_foreach_"):
             return partial(foreach.for_each, self._backend, name)
@@ -53,18 +56,35 @@ class _Handlers(dict[Function, Handler]):
 
 
 def install(patches: Patches, backend: Backend, observer: Observer) -> None:
-    for part in (compilers, constructors, foreach, gradients):
+    for part in (compilers, constructors, foreach, gradients, legacy_types):
         part.install(patches, backend, observer)
     optimizers.install(patches, backend)
-    warning_places.install(patches)
-    patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+    patches.wrap(warnings, "_showwarnmsg", _show_warning)
+    bootstrap = vars(threading.Thread)["_bootstrap_inner"]  # the stack of modes is per thread
+    patches.set(threading.Thread, "_bootstrap_inner", modestack.watching(bootstrap))
     handlers, overrides = _Handlers(backend, observer), modestack.HasOwnOverride()
     patches.set_all(modestack.ours, handlers=handlers, failed=observer.failed, has_own_override=overrides)
     modestack.enter()
     patches.on_undo(modestack.leave)
 
 
-def _run_thread(bootstrap: Function, thread: threading.Thread) -> None:
-    """The stack of modes is per thread."""
-    with modestack.resumed():
-        bootstrap(thread)
+def _show_warning(show: Function, warning: warnings.WarningMessage) -> None:
+    """PyTorch blames a warning on its caller, which is now one of our handlers. This blames the program's line."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and (frame.f_code.co_filename, frame.f_lineno) != (warning.filename, warning.lineno):
+        frame = frame.f_back
+    if frame is not None and _is_ours(frame) and (caller := _caller_of(frame)) is not None:
+        warning.filename, warning.lineno = caller.f_code.co_filename, caller.f_lineno
+    show(warning)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("miscast.frameworks.")
+
+
+def _caller_of(frame: FrameType | None) -> FrameType | None:
+    while frame is not None and _is_ours(frame):
+        frame = frame.f_back
+    if frame is not None and frame.f_code.co_name == "handle_torch_function" and frame.f_back is not None:
+        return frame.f_back.f_back  # past the Python function that handed itself to the mode
+    return frame

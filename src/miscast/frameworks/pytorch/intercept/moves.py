@@ -36,6 +36,13 @@ def copy_of(tensor: Tensor) -> Tensor:
     return tensor.to(dtype_of(tensor), copy=True)
 
 
+def convert(backend: Backend, tensor: Tensor, dtype: str | None = None, device: str | None = None) -> Tensor:
+    """A differentiable conversion for a repair, as the program's own `.to(...)` would be."""
+    options = ({"dtype": getattr(torch, dtype)} if dtype else {}) | ({"device": device} if device else {})
+    with unseen():
+        return handlers(backend)[Tensor.to](Tensor.to, (tensor,), options)  # type: ignore[no-any-return]
+
+
 def record_move(backend: Backend, result: Tensor, name: str, source: Tensor, target: str | None) -> None:
     chain, moved = link_of(source), target != device_of(source)
     if type(result) not in PLAIN_TYPES:

@@ -7,7 +7,15 @@ from torch import Tensor
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, tensors_in
 from miscast.frameworks.pytorch.core.result_origins import autocast_is_on, tracer
-from miscast.frameworks.pytorch.core.tags import dtype_of, link_of, real_device_of, set_link, shares_storage
+from miscast.frameworks.pytorch.core.tags import (
+    dtype_of,
+    link_of,
+    real_device_of,
+    set_link,
+    set_storage_link,
+    shares_storage,
+    unlinked_storage,
+)
 from miscast.frameworks.pytorch.intercept import factories
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
@@ -49,11 +57,11 @@ def handler(backend: Backend, name: str) -> Handler:
             if result is None:
                 raise
         for output in (result,) if type(result) is Tensor else tensors_in((result,)):
-            if link_of(output) is None:
-                dtype = dtype_of(output)
+            if (storage := unlinked_storage(output)) is not None:
+                dtype = output.dtype if type(output) is Tensor else dtype_of(output)
                 if missing_dtypes:
                     backend.require_supported(dtype, device)
-                set_link(output, trace(dtype, operands, device))
+                set_storage_link(storage, trace(dtype, operands, device))
         return result
 
     return operate
@@ -72,11 +80,10 @@ def tag_outputs(
     backend: Backend, name: str, operands: list[Tensor], outputs: list[Tensor], places: list[str | None]
 ) -> None:
     """Trace the outputs that are new. A view of an operand that has no link is no more known than the operand."""
+    trace = tracer(name, backend.virtual is not None)
     untagged = [operand for operand in operands if link_of(operand) is None]
     for output, device in zip(outputs, places, strict=True):
         if link_of(output) is None and not (untagged and shares_storage(output, untagged)):
             real, dtype = real_device_of(output), dtype_of(output)
             backend.require_supported(dtype, device)
-            set_link(
-                output, tracer(name, backend.virtual is not None)(dtype, operands, device if real == "cpu" else real)
-            )
+            set_link(output, trace(dtype, operands, device if real == "cpu" else real))

@@ -14,7 +14,8 @@ from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.virtual.api import storages
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
-from miscast.frameworks.pytorch.virtual.io import checkpoints, exported_files, safetensors_files, script_files
+from miscast.frameworks.pytorch.virtual.io import checkpoints, exported_files, script_files
+from miscast.frameworks.pytorch.virtual.libraries import safetensors_files
 from miscast.model.origins import How
 from miscast.source.sites import here_with_callers
 
@@ -28,9 +29,8 @@ def install(patches: Patches, backend: Backend) -> None:
     if devices:
         checkpoints.install(patches, devices.kind)
         patches.when_imported("torch._export.serde.serialize", partial(exported_files.install, patches, devices.kind))
-        patches.set(safetensors_files.Reader, "devices", devices)
     script_files.install(patches, devices)
-    patches.when_imported("safetensors", lambda module: safetensors_files.install(patches, module))
+    safetensors_files.install(patches, devices)
 
 
 def _recording_restorer(original: Function, map_location: Any) -> Callable[[Any, str], Any]:

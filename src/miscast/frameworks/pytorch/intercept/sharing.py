@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import UntypedStorage
 
-from miscast.frameworks.common.lineage import Link, link
+from miscast.frameworks.common.lineage import link
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function
@@ -17,6 +17,10 @@ from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.device.devices import Devices, cuda_error, parse
 from miscast.model.origins import How
 from miscast.source.sites import here
+
+# Every batch of a loader has the same few links, and resolving one reads source files.
+_packed = lru_cache(maxsize=4096)(pickle.dumps)
+_unpacked = lru_cache(maxsize=4096)(pickle.loads)
 
 
 def install(patches: Patches, backend: Backend) -> None:
@@ -32,17 +36,6 @@ def install(patches: Patches, backend: Backend) -> None:
     patches.on_undo(lambda: ForkingPickler.register(UntypedStorage, original))
     if isinstance(backend, VirtualBackend):
         patches.wrap(torch.TypedStorage, "_new_shared", partial(_new_shared, backend.devices))
-
-
-# Every batch of a loader has the same few links, and resolving one reads source files.
-@lru_cache(maxsize=4096)
-def _packed(chain: Link) -> bytes:
-    return pickle.dumps(chain)
-
-
-@lru_cache(maxsize=4096)
-def _unpacked(packed: bytes) -> Any:
-    return pickle.loads(packed)
 
 
 def _rebuild(rebuild: Function, args: Args, packed: bytes) -> Any:

@@ -16,7 +16,7 @@ from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.op_specs import bound, spec_of
 from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
 from miscast.frameworks.pytorch.core.tags import device_of, dtype_of
-from miscast.frameworks.pytorch.virtual.api import accelerator, cuda, legacy_types, mps, storages, streams, unsupported
+from miscast.frameworks.pytorch.virtual.api import accelerator, cuda, mps, storages, streams, unsupported
 from miscast.frameworks.pytorch.virtual.device import generators
 from miscast.frameworks.pytorch.virtual.device.devices import Devices, is_gpu
 from miscast.frameworks.pytorch.virtual.device.generators import device_of_generator
@@ -26,6 +26,7 @@ from miscast.frameworks.pytorch.virtual.dispatch_checks import DispatchChecks
 from miscast.frameworks.pytorch.virtual.distributed import data_parallel
 from miscast.frameworks.pytorch.virtual.distributed.groups import Groups
 from miscast.frameworks.pytorch.virtual.io.capsules import Capsules
+from miscast.frameworks.pytorch.virtual.libraries import gpu_kernels
 from miscast.frameworks.pytorch.virtual.ops import autocast, composites, dtypes, kernels, wording
 
 _AS_IT_IS = nullcontext()
@@ -51,6 +52,7 @@ class VirtualBackend(Backend):
         self.capsules.install(patches)
         generators.install(patches, self.virtual, observer)
         unsupported.install(patches, self.virtual)
+        gpu_kernels.install(patches, self.virtual)
         for part in (accelerator, storages, streams):
             part.install(patches, self.devices)
         if self.virtual == "cuda":
@@ -58,13 +60,9 @@ class VirtualBackend(Backend):
             cuda.install(patches, self.devices, self._memory)
             data_parallel.install(patches)
             Groups(self.devices, observer).install(patches)
-            legacy_types.install(patches, self.devices, observer)
         else:
             cuda.hide(patches)
             mps.install(patches, self.profile)
-
-    def is_virtual(self, device: str | None) -> bool:
-        return is_gpu(device)
 
     def unusual_dtypes(self, name: str) -> Container[torch.dtype]:
         return dtypes.unusual(self.profile, name)
@@ -82,7 +80,7 @@ class VirtualBackend(Backend):
         is_mixed = any(device not in (gpu, None) for device in found)
         check_generator(name, args, kwargs, found[0] if is_mixed else gpu)
         if name == _CALLS_BACK and kwargs.get("distance_function") is not None:
-            kwargs = {**kwargs, "distance_function": partial(_watched, kwargs["distance_function"])}
+            kwargs = {**kwargs, "distance_function": modestack.watching(kwargs["distance_function"])}
         spec = spec_of(name)
         if spec.has_backends:
             func = partial(kernels.attend, func)
@@ -116,8 +114,3 @@ def _draws_nothing(args: Args, kwargs: Kwargs) -> bool:
 def _on(places: composites.Places, result: Any) -> Outcome:
     count = 1 if type(result) is Tensor else len(tensors_in((result,)))
     return result, [*places, *places[-1:] * count][:count]
-
-
-def _watched(callback: Function, *args: Any) -> Any:
-    with modestack.resumed():
-        return callback(*args)

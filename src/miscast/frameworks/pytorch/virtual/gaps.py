@@ -11,6 +11,7 @@ class Unsupported(NotImplementedError):
     """The program needs something that cannot be simulated."""
 
 
+_NOT_SUPPORTED = " is not supported on the virtual GPU"
 # What PyTorch says when a call gets past the virtual device, and finds no GPU in the build or in the machine.
 _NO_DEVICE = {
     "cuda": re.compile(
@@ -39,7 +40,12 @@ _WANTS_REAL_TENSOR = re.compile(
 
 
 def refuse(what: str) -> NoReturn:
-    raise _excused(Unsupported(_sentence(what)), what)
+    raise _excused(Unsupported(what + _NOT_SUPPORTED), what)
+
+
+def pass_over(what: str) -> None:
+    """The program goes on, unchecked in this respect."""
+    active.host.unchecked(what + _NOT_SUPPORTED)
 
 
 def excuse_if_ours(kind: str | None, error: BaseException) -> bool:
@@ -78,9 +84,5 @@ def _was_raised_in_python(error: BaseException) -> bool:
 
 
 def _excused(error: BaseException, what: str) -> BaseException:
-    active.host.excuse(error, _sentence(what))
+    active.host.excuse(error, what + _NOT_SUPPORTED)
     return error
-
-
-def _sentence(what: str) -> str:
-    return f"{what} is not supported on the virtual GPU"

@@ -16,7 +16,7 @@ def install(patches: Patches, devices: Devices) -> None:
         _get_accelerator=lambda check=False: accelerator,
         _accelerator_getAccelerator=lambda: accelerator,
         _accelerator_getDeviceIndex=partial(_current_index, devices),
-        _accelerator_setDeviceIndex=devices.select,
+        _accelerator_setDeviceIndex=devices.exchange,
         _accelerator_exchangeDevice=devices.exchange,
         _accelerator_maybeExchangeDevice=devices.exchange,
         _accelerator_synchronizeDevice=lambda index: None,

@@ -35,7 +35,7 @@ def install(patches: Patches, devices: Devices, memory: Memory) -> None:
         _cuda_init=lambda: _initialise(devices),
         _cuda_getDeviceCount=devices.count,
         _cuda_getDevice=lambda: devices.current.index,
-        _cuda_setDevice=devices.select,
+        _cuda_setDevice=devices.exchange,
         _cuda_exchangeDevice=exchange,
         _cuda_maybeExchangeDevice=maybe_exchange,
         _cuda_isInBadFork=lambda: devices.in_bad_fork,

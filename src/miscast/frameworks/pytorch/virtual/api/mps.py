@@ -3,6 +3,7 @@
 import torch
 
 from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core.calls import nothing
 from miscast.frameworks.pytorch.virtual.device import generators
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 
@@ -17,9 +18,9 @@ def install(patches: Patches, profile: DeviceProfile) -> None:
         _mps_is_on_macos_or_newer=lambda major, minor: (major, minor) <= _MACOS_VERSION,
         _mps_get_name=lambda: profile.name,
         _mps_get_core_count=lambda: profile.properties["core_count"],
-        _mps_deviceSynchronize=lambda: None,
-        _mps_profilerStartTrace=lambda *options: None,
-        _mps_profilerStopTrace=lambda: None,
+        _mps_deviceSynchronize=nothing,
+        _mps_profilerStartTrace=nothing,
+        _mps_profilerStopTrace=nothing,
     )
 
 

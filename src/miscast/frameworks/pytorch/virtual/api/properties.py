@@ -9,6 +9,7 @@ from torch import Tensor
 from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, argument
 from miscast.frameworks.pytorch.core.tags import (
+    TensorBase,
     device_of,
     dtype_of,
     is_pinned,
@@ -18,8 +19,6 @@ from miscast.frameworks.pytorch.core.tags import (
 )
 from miscast.frameworks.pytorch.virtual.device.devices import UNKNOWN, device_named, is_gpu, parse
 from miscast.frameworks.pytorch.virtual.ops import wording
-
-_Base: Any = torch._C.TensorBase
 
 
 def _device(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -116,10 +115,10 @@ def _is_shared(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 def handlers(kind: str) -> dict[Function, Handler]:
     return {
-        _Base.device.__get__: _device,
-        _Base.is_cpu.__get__: _is_on("cpu"),
-        _Base.is_cuda.__get__: _is_on("cuda"),
-        _Base.is_mps.__get__: _is_on("mps"),
+        TensorBase.device.__get__: _device,
+        TensorBase.is_cpu.__get__: _is_on("cpu"),
+        TensorBase.is_cuda.__get__: _is_on("cuda"),
+        TensorBase.is_mps.__get__: _is_on("mps"),
         Tensor.get_device: _get_device,
         torch.get_device: _get_device,
         torch.device: partial(_make_device, kind),

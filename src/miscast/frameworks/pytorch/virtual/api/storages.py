@@ -26,7 +26,7 @@ def install(patches: Patches, devices: Devices) -> None:
     patches.wrap(UntypedStorage, "clone", _clone)
     patches.set(UntypedStorage, "cpu", lambda storage: storage.to(device="cpu"))
     patches.set(UntypedStorage, "mps", lambda storage: storage.to(device="mps"))
-    patches.set(UntypedStorage, "get_device", lambda storage: _apparent_device(storage).index)
+    patches.set(UntypedStorage, "get_device", lambda storage: parse(device_of(storage)).index)
     patches.set(UntypedStorage, "__new__", staticmethod(partial(_new, devices)))
 
 
@@ -51,15 +51,11 @@ def _untyped(storage: Any) -> Any:
     return getattr(storage, "_untyped_storage", storage)
 
 
-def _apparent_device(storage: Any) -> torch.device:
-    return parse(device_of(storage))
-
-
 def _device_for_caller(storage: Any) -> torch.device:
     """PyTorch's own code allocates and copies by the answer, so it gets the real device."""
     if sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
         return _real_device(_untyped(storage))  # type: ignore[no-any-return]
-    return _apparent_device(storage)
+    return parse(device_of(storage))
 
 
 def _new(devices: Devices, kind: type[UntypedStorage], *args: Any, **kwargs: Any) -> UntypedStorage:

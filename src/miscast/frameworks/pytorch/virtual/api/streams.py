@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core.calls import nothing
 from miscast.frameworks.pytorch.virtual.device.devices import Devices, parse
 
 _DEVICE_TYPES = {"cpu": 0, "cuda": 1, "mps": 13}  # c10::DeviceType
@@ -19,6 +20,8 @@ class Stream(torch._C.Stream):
 
     __module__ = "torch"
     _devices: Devices  # those of the run, for as long as it lasts
+    priority: int
+    synchronize = wait_event = wait_stream = nothing
 
     def __new__(cls, device: Any = None, *identity: int, priority: int = 0, **named_identity: int) -> Self:
         if identity:
@@ -30,8 +33,6 @@ class Stream(torch._C.Stream):
             stream = super().__new__(cls, next(_stream_ids) if index else 0, int(index or -1), _DEVICE_TYPES[kind])
         stream.priority = priority
         return stream
-
-    priority: int
 
     def __enter__(self) -> Self:
         if self.device_index >= 0:
@@ -50,15 +51,6 @@ class Stream(torch._C.Stream):
 
     def is_capturing(self) -> bool:
         return False
-
-    def synchronize(self) -> None:
-        pass
-
-    def wait_event(self, event: Any) -> None:
-        pass
-
-    def wait_stream(self, stream: Any) -> None:
-        pass
 
     def record_event(self, event: Any = None) -> Any:
         event = event or (CudaEvent() if isinstance(self, CudaStream) else Event(self.device))
@@ -93,12 +85,13 @@ class Event(torch._C.Event):
     _timed = False
     _recorded_at: float | None = None
     _device: torch.device | None = None
+    synchronize = wait = nothing
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         return super().__new__(cls, "cpu")
 
     def __init__(self, device: Any = None, *, enable_timing: bool = False, **options: bool) -> None:
-        accelerator = torch._C._get_accelerator()
+        accelerator = torch.accelerator.current_accelerator() or parse("cpu")
         self._timed, self._device = enable_timing, accelerator if device is None else parse(device, accelerator.type)
 
     @property
@@ -117,12 +110,6 @@ class Event(torch._C.Event):
 
     def query(self) -> bool:
         return True
-
-    def wait(self, stream: Any = None) -> None:
-        pass
-
-    def synchronize(self) -> None:
-        pass
 
 
 class CudaEvent(Event):

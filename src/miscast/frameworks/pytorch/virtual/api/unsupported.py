@@ -1,7 +1,5 @@
 """What cannot be simulated. Each use is recorded as unchecked and raises, so that it never passes in silence."""
 
-import os
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,35 +13,25 @@ _CUDA_EXTENSION = "a CUDA extension"
 _FOREIGN_STREAM = "a stream from outside PyTorch"
 _RAW_MEMORY = "managing GPU memory directly"
 _RUNTIME_KERNEL = "a GPU kernel compiled at run time"
-_KERNEL_LOADER_SWITCH = "DISABLE_KERNEL_MAPPING"
 
 
 def install(patches: Patches, kind: str) -> None:
-    _decline_downloaded_kernels(patches)
     if kind == "mps":
-        _refuse_calls(patches, torch.mps, "a Metal shader", "compile_shader", "load_metallib")
+        refuse_calls(patches, torch.mps, "a Metal shader", "compile_shader", "load_metallib")
         return
     _refuse_instances(patches, torch.cuda.CUDAGraph, _CUDA_GRAPH)
     _refuse_instances(patches, getattr(torch.accelerator, "Graph", None), _CUDA_GRAPH)
-    _refuse_calls(patches, torch.cuda, _CUDA_GRAPH, "make_graphed_callables", "graph_pool_handle")
-    _refuse_calls(patches, torch.cuda, _RUNTIME_KERNEL, "_compile_kernel")
-    _refuse_calls(patches, torch.cuda.jiterator._JittedFunction, _RUNTIME_KERNEL, "__call__")
+    refuse_calls(patches, torch.cuda, _CUDA_GRAPH, "make_graphed_callables", "graph_pool_handle")
+    refuse_calls(patches, torch.cuda, _RUNTIME_KERNEL, "_compile_kernel")
+    refuse_calls(patches, torch.cuda.jiterator._JittedFunction, _RUNTIME_KERNEL, "__call__")
     _refuse_instances(patches, torch.cuda.ExternalStream, _FOREIGN_STREAM)
-    _refuse_calls(patches, torch.cuda, _FOREIGN_STREAM, "get_stream_from_external")
-    _refuse_calls(patches, torch.cuda, _RAW_MEMORY, "caching_allocator_alloc", "change_current_allocator")
+    refuse_calls(patches, torch.cuda, _FOREIGN_STREAM, "get_stream_from_external")
+    refuse_calls(patches, torch.cuda, _RAW_MEMORY, "caching_allocator_alloc", "change_current_allocator")
     _refuse_instances(patches, torch.cuda.MemPool, _RAW_MEMORY)
     patches.when_imported("torch.utils.cpp_extension", lambda module: patches.wrap(module, "_jit_compile", _compile))
-    patches.when_imported("triton", lambda module: _refuse_launches(patches, module))
 
 
-def _decline_downloaded_kernels(patches: Patches) -> None:
-    """Given a GPU, the `kernels` loader would swap layers for compiled extensions that it downloads."""
-    if _KERNEL_LOADER_SWITCH not in os.environ:
-        os.environ[_KERNEL_LOADER_SWITCH] = "1"
-        patches.on_undo(lambda: os.environ.pop(_KERNEL_LOADER_SWITCH, None))
-
-
-def _refuse_calls(patches: Patches, owner: Any, what: str, *names: str) -> None:
+def refuse_calls(patches: Patches, owner: Any, what: str, *names: str) -> None:
     for name in names:
         if hasattr(owner, name):
             patches.wrap(owner, name, lambda *args, **kwargs: refuse(what))
@@ -59,8 +47,3 @@ def _compile(original: Function, name: str, sources: Any, *args: Any, **kwargs: 
     if kwargs.get("with_cuda") or any(str(path).endswith((".cu", ".cuh")) for path in paths):
         refuse(_CUDA_EXTENSION)
     return original(name, sources, *args, **kwargs)
-
-
-def _refuse_launches(patches: Patches, triton: ModuleType) -> None:
-    for name in ("JITFunction", "Autotuner"):
-        _refuse_calls(patches, getattr(getattr(triton, "runtime", None), name, None), "a Triton kernel", "run")

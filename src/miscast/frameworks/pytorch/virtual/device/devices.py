@@ -84,9 +84,6 @@ class Devices:
         previous, self.current.index = self.current.index, index
         return previous
 
-    def select(self, index: int) -> None:
-        self.exchange(index)
-
     def _first_use(self, device: torch.device) -> str:
         if device.type == "cuda":
             torch.cuda.init()  # type: ignore[no-untyped-call]
@@ -107,7 +104,7 @@ class Devices:
 
 
 def is_gpu(name: str | None) -> bool:
-    """Under a virtual backend every GPU is virtual. Code that also serves real ones asks `Backend.is_virtual`."""
+    """Under a virtual backend every GPU is virtual. Code that also serves real ones must ask the backend too."""
     return name is not None and name.startswith(("cuda", "mps"))
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.core.observer import Observer
-from miscast.frameworks.pytorch.core.tags import device_of
+from miscast.frameworks.pytorch.core.tags import device_of, unseen
 from miscast.frameworks.pytorch.virtual.device.devices import is_gpu, parse
 
 _Real = torch._C.Generator
@@ -94,7 +94,7 @@ class DefaultGenerator(Generator):
     _moments: dict[int, Tensor]  # states of the CPU's stream, by the offset that stands for each
 
     def get_state(self) -> Tensor:
-        with torch._C.DisableTorchFunction():
+        with unseen():
             moment = torch.default_generator.get_state()
             offset = 4 * zlib.crc32(bytes(moment.tolist()))
         self._moments[offset] = moment

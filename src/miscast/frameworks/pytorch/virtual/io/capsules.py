@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks.common import active
 from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
 from miscast.frameworks.pytorch.core.tags import device_of, link_of, unseen
+from miscast.frameworks.pytorch.virtual import gaps
 from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 
 _MAX_CAPSULES = 1024
@@ -27,9 +27,7 @@ class Capsules:
         capsule = func(*args, **kwargs)
         tensor = args[0] if args else kwargs["data"]
         if is_gpu(device_of(tensor)):
-            active.host.unchecked(
-                "handing a GPU tensor to another library by DLPack is not supported on the virtual GPU"
-            )
+            gaps.pass_over("handing a GPU tensor to another library by DLPack")
         for old in list(self._exported)[:-_MAX_CAPSULES]:  # another library took these
             self._exported.pop(old, None)
         self._exported[_key(capsule, tensor)] = link_of(tensor)

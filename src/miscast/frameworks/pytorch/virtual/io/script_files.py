@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks.common import active
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Function, tensors_in
+from miscast.frameworks.pytorch.virtual import gaps
 from miscast.frameworks.pytorch.virtual.device.devices import Devices, is_gpu
 from miscast.frameworks.pytorch.virtual.io.checkpoints import RECORD, Placement
 from miscast.model.origins import How
@@ -44,7 +44,7 @@ def _load(
         device = places.pop() if len(places) == 1 else None
     module = original(f, map_location, *args, **kwargs)
     if devices and device is None and map_location:
-        active.host.unchecked("a TorchScript file that spans several devices is not supported on the virtual GPU")
+        gaps.pass_over("a TorchScript file that spans several devices")
     for name, tensor in _state_of(module):
         place = devices.resolve(placement.tensors[name]) if devices and name in placement.tensors else device
         tags.record(tensor, How.LOADED, "load", place if devices else tags.device_of(tensor))

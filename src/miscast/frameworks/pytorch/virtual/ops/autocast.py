@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core.dispatch import Keys
 from miscast.frameworks.pytorch.core.op_specs import spec_of, written_by_hand
 from miscast.frameworks.pytorch.core.tags import dtype_of, link_of
 from miscast.frameworks.pytorch.virtual.ops import dtypes
@@ -21,9 +22,8 @@ from miscast.frameworks.pytorch.virtual.ops.overloads import aten_operator
 Policy = Callable[[str, Any, Args, Kwargs], Any]
 """Takes the kind of device, and the operator with its arguments."""
 
-_Keys: Any = torch._C.DispatchKey
-_KEY = _Keys.AutocastIPU
-_OURS, _CPUS = torch._C.DispatchKeySet(_KEY), torch._C.DispatchKeySet(_Keys.AutocastCPU)
+_KEY = Keys.AutocastIPU
+_OURS, _CPUS = torch._C.DispatchKeySet(_KEY), torch._C.DispatchKeySet(Keys.AutocastCPU)
 _CASTABLE = frozenset({torch.float32, torch.float16, torch.bfloat16})
 _CUDNN_TAKES_BFLOAT16 = torch.__version__ >= "2.10"
 _BANNED = (

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from miscast.frameworks.pytorch.core.dispatch import Keys
 from miscast.frameworks.pytorch.core.op_specs import OpSpec, bound, spec_of
 from miscast.frameworks.pytorch.virtual.ops import device_overrides, device_rules
 from miscast.frameworks.pytorch.virtual.ops.device_rules import Operand
 
-_Keys: Any = torch._C.DispatchKey
-IMPLICIT = _Keys.CompositeImplicitAutograd
-_COMPOSITE_KEYS = (_Keys.CompositeExplicitAutogradNonFunctional, _Keys.CompositeExplicitAutograd, IMPLICIT)
+IMPLICIT = Keys.CompositeImplicitAutograd
+_COMPOSITE_KEYS = (Keys.CompositeExplicitAutogradNonFunctional, Keys.CompositeExplicitAutograd, IMPLICIT)
 
 
 class Overload:
@@ -70,7 +70,7 @@ def _composite_key(func: Any) -> Any:
 
 def _is_only_composite(func: Any) -> bool:
     """One with a kernel for the CPU may have its own for CUDA. One that torchgen derived is not in the table."""
-    return bool(_composite_key(func)) and not _has_kernel(func, _Keys.CPU) and torch.Tag.generated not in func.tags
+    return bool(_composite_key(func)) and not _has_kernel(func, Keys.CPU) and torch.Tag.generated not in func.tags
 
 
 def _wrapper(func: Any, is_structured: bool) -> str:

@@ -14,10 +14,15 @@ from miscast.model.origins import How
 _PYTORCH_NAMES = ("pt", "torch", "pytorch")
 
 
-def install(patches: Patches, package: ModuleType) -> None:
+def install(patches: Patches, devices: Devices | None) -> None:
+    patches.set(_Reader, "devices", devices)
+    patches.when_imported("safetensors", lambda package: _patch(patches, package))
+
+
+def _patch(patches: Patches, package: ModuleType) -> None:
     real_open = package.safe_open
 
-    class safe_open(Reader):
+    class safe_open(_Reader):
         def __init__(self, filename: Any, framework: str, device: Any = "cpu", **options: Any) -> None:
             target = None
             if framework in _PYTORCH_NAMES and self.devices and isinstance(device, str | int):
@@ -39,7 +44,7 @@ def install(patches: Patches, package: ModuleType) -> None:
     patches.when_imported("safetensors.torch", patch_torch_module)
 
 
-class Reader:
+class _Reader:
     """An open file, or a slice of one."""
 
     devices: Devices | None = None  # those of the run, since a library keeps the `safe_open` of an earlier one
@@ -66,8 +71,8 @@ class Reader:
     def get_tensors(self) -> Any:
         return _loaded(self._source.get_tensors(), self._virtual_device)
 
-    def get_slice(self, name: str) -> "Reader":
-        return Reader(self._source.get_slice(name), self._virtual_device)
+    def get_slice(self, name: str) -> "_Reader":
+        return _Reader(self._source.get_slice(name), self._virtual_device)
 
 
 def _loaded(value: Any, virtual_device: str | None) -> Any:

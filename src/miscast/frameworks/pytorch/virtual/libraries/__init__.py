@@ -1,0 +1,1 @@
+"""What other libraries need of the virtual GPU. No other code of the adapter names one."""
