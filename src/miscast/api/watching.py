@@ -15,7 +15,7 @@ from miscast.model.settings import Settings, VirtualChoice
 from miscast.report import styled, text_format
 from miscast.report.cells import by_cell
 from miscast.runtime.program import UsageError
-from miscast.runtime.session import process
+from miscast.runtime.session import uncaught
 from miscast.runtime.session.verdict import cut_short
 from miscast.runtime.session.watched_block import WatchedBlock, settings_with
 from miscast.source import handlers
@@ -88,7 +88,7 @@ class watch:
     ) -> None:
         undo, block, findings = self._entered.pop()
         with undo:
-            is_explained = isinstance(error, Exception) and process.take_uncaught(block.session, error)
+            is_explained = isinstance(error, Exception) and uncaught.take(block.session, error)
             report = _ended_by(error, block.session.report(), is_explained)
         findings._set(report)
         if error and is_explained:

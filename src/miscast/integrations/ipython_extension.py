@@ -17,7 +17,7 @@ from miscast.model.settings import Settings
 from miscast.report import text_format
 from miscast.runtime import program
 from miscast.runtime.interpreter import tracebacks
-from miscast.runtime.session import process
+from miscast.runtime.session import uncaught
 from miscast.runtime.session.verdict import cut_short
 from miscast.runtime.session.watched_block import WatchedBlock, settings_with
 
@@ -95,7 +95,7 @@ class Extension:
 
     def _conclude(self, error: BaseException) -> bool:
         is_new, self._concluded = id(error) != self._concluded, id(error)
-        return is_new and process.take_uncaught(self._block.session, error)
+        return is_new and uncaught.take(self._block.session, error)
 
     def _after_cell(self, result: Any) -> None:
         if error := getattr(result, "error_in_exec", None):

@@ -15,6 +15,7 @@ from miscast.report import styled, text_format
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.imports import own_imports
 from miscast.runtime.records.events import Entry, Seen, Uncaught, summarise
+from miscast.runtime.session import uncaught
 from miscast.runtime.session.host import Session
 
 TestOutcome = pytest.TestReport | pytest.CollectReport
@@ -91,7 +92,7 @@ class Failures:
 
     def _begin(self) -> None:
         self._began = time_ns()
-        self._session.take_recent()
+        self._session.faults.take_recent()
 
     def _attach(self, report: TestOutcome, findings: list[Finding]) -> None:
         if not (findings and self._shows):
@@ -113,10 +114,10 @@ class Failures:
         # pytest raises a failed fixture's error again for each test that needs it. By then its text may be another's.
         if earlier := vars(error).get(_ATTRIBUTE):
             for raised in earlier:
-                self._session.confirm(raised)
+                self._session.faults.confirm(raised)
         else:
-            self._session.conclude(_unwrapped(error))
-        own, now = self._session.take_recent(), time_ns()
+            uncaught.conclude(self._session, _unwrapped(error))
+        own, now = self._session.faults.take_recent(), time_ns()
         if may_recur and (confirmed := [event.raised for event in own if isinstance(event, Uncaught)]):
             vars(error)[_ATTRIBUTE] = confirmed
         entries = [Entry(event, 0, 0) for event in own]

@@ -44,8 +44,7 @@ def _registered(config: pytest.Config, failures: Failures) -> Failures:
 
 def _is_another_pytests(session: Session) -> bool:
     """An xdist worker leaves its controller's run, so that what a worker's children find belongs to its own test."""
-    folder = session.journal.folder
-    return folder is not None and load_plan(folder).pytest_pid not in (None, os.getpid())
+    return load_plan(session.journal.folder).pytest_pid not in (None, os.getpid())
 
 
 def _choices(config: pytest.Config) -> project.Choices:

@@ -132,8 +132,8 @@ class Summary:
     def _journalled(self) -> list[Entry]:
         """Errors come with the reports of failed tests. Any other was expected, even if it ended a child process."""
         journal = self._session.journal
-        entries = journal.own_entries() + journal.other_entries()
-        if journal.folder and self._config.pluginmanager.has_plugin("dsession"):  # xdist's controller
+        entries = journal.entries()
+        if self._config.pluginmanager.has_plugin("dsession"):  # xdist's controller
             entries += [entry for folder in folders_inside(journal.folder) for entry in read_entries(folder)]
         return [entry for entry in entries if not isinstance(entry.event, (Raised, Uncaught))]
 

@@ -12,7 +12,7 @@ from miscast.runtime.interpreter.imports import make_way_for
 from miscast.runtime.launch import main_module
 from miscast.runtime.program import Program
 from miscast.runtime.records.plan import TRIAL_VARIABLE, VARIABLE, load_plan
-from miscast.runtime.session import process
+from miscast.runtime.session import process, uncaught
 from miscast.runtime.session.host import Session
 
 
@@ -52,8 +52,8 @@ def _watch_main_thread(session: Session) -> None:
         # The program may call the hook itself, to print an error that it has caught.
         if error is getattr(sys, "last_value", None):
             taken = True
-            process.take_uncaught(session, error)
-            if session.is_excused(error):
+            uncaught.take(session, error)
+            if uncaught.is_excused(session, error):
                 return
             traceback = error.__traceback__
         usual(kind, error, traceback)
@@ -62,7 +62,7 @@ def _watch_main_thread(session: Session) -> None:
         """Covers a program that put its own hook in place of ours."""
         error = getattr(sys, "last_value", None)
         if not taken and isinstance(error, Exception) and _reached_the_top(error):
-            process.take_uncaught(session, error)
+            uncaught.take(session, error)
 
     sys.excepthook = on_error
     atexit.register(on_exit)

@@ -11,7 +11,7 @@ from typing import Any
 from miscast.frameworks.common.patches import Patches
 from miscast.model.places import Span
 from miscast.runtime.coverage.unreached import checksum
-from miscast.runtime.records.events import Blind, Event, Ran, Traced
+from miscast.runtime.records.events import Blind, Ran, Traced
 from miscast.runtime.records.journal import Journal
 from miscast.source.cells import COMPILED, joined
 from miscast.source.generated import GENERATED
@@ -59,20 +59,17 @@ class Recorder:
     def enter_module(self, filename: str, ran_until: int = 0) -> None:
         path, line = _place(filename, ran_until)
         digest = None if filename in COMPILED else checksum(path)
-        self._add(Traced(path, digest, line if ran_until else 0))
+        self.journal.add(Traced(path, digest, line if ran_until else 0))
 
     def reach(self, filename: str, line: int) -> None:
         lines = self.lines[filename]
         if lines is not None and line not in lines:
             path, place = _place(filename, line)
-            self._add(Ran(path, place, place))
+            self.journal.add(Ran(path, place, place))
             lines.add(line)
 
     def give_up(self) -> None:
-        self._add(Blind())
-
-    def _add(self, event: Event) -> None:
-        self.journal.add(event, lambda: event)
+        self.journal.add(Blind())
 
     def _note_what_ran_before(self, running: list[FrameType]) -> None:
         reached = {each.f_code.co_filename: each.f_lineno for each in running if each.f_code.co_name == "<module>"}
@@ -88,16 +85,11 @@ class Recorder:
         """A compiler runs a copy of the function that it reads, so any of its lines may have run."""
         subject = args[0] if args else None
         code = subject.__code__ if inspect.isfunction(subject) or inspect.ismethod(subject) else subject
-        if isinstance(code, CodeType) and self.lines[code.co_filename] is not None and not _is_only_looking():
+        if isinstance(code, CodeType) and self.lines[code.co_filename] is not None:
             path, first = _place(code.co_filename, code.co_firstlineno)
             last = max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
-            self._add(Ran(path, first, _place(code.co_filename, last)[1]))
+            self.journal.add(Ran(path, first, _place(code.co_filename, last)[1]))
         return read(*args, **kwargs)
-
-
-def _is_only_looking() -> bool:
-    """Our own diagnosis reads instructions through `executing`, which debuggers use too."""
-    return str(sys._getframe(3).f_globals.get("__name__")).startswith("executing.")
 
 
 def _place(filename: str, line: int) -> tuple[str, int]:

@@ -18,8 +18,9 @@ from miscast.runtime.interpreter.termination import last_word
 from miscast.runtime.launch import main_module
 from miscast.runtime.program import Program, UsageError
 from miscast.runtime.records.events import Crash, Exit
-from miscast.runtime.session.host import ADAPTERS, Session
-from miscast.runtime.session.process import take_uncaught
+from miscast.runtime.session import uncaught
+from miscast.runtime.session.adapters import ADAPTERS
+from miscast.runtime.session.host import Session
 from miscast.source.cells import CELLS
 from miscast.source.ownership import disown_callers
 
@@ -32,7 +33,7 @@ def execute(program: Program, session: Session, debug: Callable[[BaseException],
     """Returns the program's exit status, or `INTERRUPTED`. A fork of the program may return from here too."""
     disown_callers()
     with ExitStack() as limits:
-        if session.settings.counts_steps and session.journal.folder:
+        if session.settings.counts_steps:
             from miscast.runtime.session.stopping import ending_after_a_stop
 
             limits.enter_context(ending_after_a_stop(session.journal.folder))
@@ -63,7 +64,7 @@ def _execute(program: Program, session: Session, debug: Callable[[BaseException]
         status = 0
     elif isinstance(error, SystemExit):
         status = _exit_status(error)
-        session.conclude_exit(error)
+        uncaught.conclude_exit(session, error)
     else:
         status = _crash(session, error, is_first_process=os.getpid() == pid)
         if debug and isinstance(error, Exception) and os.getpid() == pid:
@@ -71,7 +72,7 @@ def _execute(program: Program, session: Session, debug: Callable[[BaseException]
     if not (status > 0 and session.settings.timeout and os.getpid() == pid):
         return _shut_down(status)
     # A thread that lingers until the timeout must not turn a failure into a death by signal.
-    session.journal.add(Exit, lambda: Exit(status))
+    session.journal.add(Exit(status), Exit)
     with last_word(lambda number: exit_at_once(status)):
         return _shut_down(status)
 
@@ -93,12 +94,12 @@ def _exit_status(stop: SystemExit) -> int:
 
 
 def _crash(session: Session, error: BaseException, *, is_first_process: bool) -> int:
-    explained = take_uncaught(session, error)
-    is_excused = session.is_excused(error)
+    explained = uncaught.take(session, error)
+    is_excused = uncaught.is_excused(session, error)
     if is_first_process:
         with own_imports():
             summary = tracebacks.summary_of(error)
-        session.journal.add(Crash, lambda: Crash(summary, tracebacks.user_stack(error), explained))
+        session.journal.add(Crash(summary, tracebacks.user_stack(error), explained), Crash)
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
     is_quiet = explained and ((is_first_process and sys.excepthook is sys.__excepthook__) or is_excused)
     if not is_quiet:

@@ -61,8 +61,8 @@ class Run:
         with self._finishing, uninterrupted(), own_imports():
             if self._status is None:
                 self._status = status
-                journal, plan = self._session.journal, self._plan
-                report = verdict.conclude(journal.own_entries() + journal.other_entries(), status, plan.settings)
+                plan = self._plan
+                report = verdict.conclude(self._session.journal.entries(), status, plan.settings)
                 shown = debugger.shown(plan.folder) if plan.debug else []
                 remove_folder(plan.folder)
                 self._status = self._publish(report, status, shown)

@@ -20,7 +20,7 @@ from miscast.frameworks.common.patches import Patches
 from miscast.runtime.interpreter.imports import own_imports
 from miscast.runtime.notebook import results
 from miscast.runtime.program import UsageError
-from miscast.runtime.session import process
+from miscast.runtime.session import process, uncaught
 from miscast.source import cells
 from miscast.source.notebooks import CodeCell, Notebook, NotebookError
 
@@ -63,7 +63,7 @@ def run(main: ModuleType, path: str, notebook: Notebook) -> None:
                 kernel.run(cell)
         except SystemExit as stop:
             has_more = any(later.source.strip() for later in notebook.cells if later.number > cell.number)
-            if has_more and process.current and not process.is_our_stop(stop):
+            if has_more and process.current and not uncaught.is_our_stop(stop):
                 process.current.unchecked(f"cell {cell.number} exited, so the cells after it never ran")
             raise
 

@@ -10,7 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from miscast.runtime.notebook import gpu
-from miscast.runtime.session import process
+from miscast.runtime.session import process, uncaught
 from miscast.source.magics import SHELL_MAGICS
 
 
@@ -43,7 +43,7 @@ class _Shell(InteractiveShell):
         """`%run` and its kin show an error and carry on, though the user did not catch it."""
         error = exc_tuple[1] if exc_tuple else sys.exception()
         if isinstance(error, Exception) and process.current:
-            if process.take_uncaught(process.current, error):
+            if uncaught.take(process.current, error):
                 return
             exc_tuple = (type(error), error, error.__traceback__)
         super().showtraceback(exc_tuple, *args, **kwargs)

@@ -24,18 +24,27 @@ _HEADER = struct.Struct("<4Q")  # size of the pickle, first time, last time, cou
 
 
 class Journal:
-    def __init__(self, folder: str | None = None, *, shared: bool = True) -> None:
+    def __init__(self, folder: str, *, shared: bool = True) -> None:
         """The process that writes the report need not share its events."""
         self.folder = folder
         self.process = f"{os.getpid()}-{os.urandom(4).hex()}"
-        self._path = os.path.join(folder, self.process + _SUFFIX) if folder and shared else None
+        self._path = os.path.join(folder, self.process + _SUFFIX) if shared else None
         self._entries: dict[Hashable, Entry] = {}
         self._extents: dict[Hashable, tuple[int, int]] = {}
         self._size = 0
         self._lock = threading.RLock()
 
-    def add(self, key: Hashable, make: Callable[[], Event], when: int | None = None) -> None:
-        """Count one more occurrence. `make` is called only for the first."""
+    def add(self, event: Event, key: Hashable = None) -> None:
+        """Of events with one key the first is kept, and the others are counted."""
+        self.count(key or event, lambda: event)
+
+    def note(self, event: Event, key: Hashable = None) -> None:
+        """Like `add`, for a kind of event of which a program can cause any number."""
+        if not self.is_full:
+            self.add(event, key)
+
+    def count(self, key: Hashable, make: Callable[[], Event], when: int | None = None) -> None:
+        """Like `add`, for an event that is dear to make. `make` is called only for the first."""
         now = when or time_ns()
         with self._lock:
             entry = self._entries.get(key)
@@ -47,18 +56,22 @@ class Journal:
                 try:
                     self._write(self._path, key, entry)
                 except OSError:  # a full disk, or a run that is over, must not break the program
-                    if entry.count == 1 and self.folder and os.path.isdir(self.folder):
+                    if entry.count == 1 and os.path.isdir(self.folder):
                         _admit_loss(self.folder, entry.event)
 
     @property
     def is_full(self) -> bool:
         return len(self._entries) >= MAX_ENTRIES
 
+    def entries(self) -> list[Entry]:
+        """Those of the whole run."""
+        return self.own_entries() + self.other_entries()
+
     def own_entries(self) -> list[Entry]:
         return list(self._entries.values())
 
     def other_entries(self) -> list[Entry]:
-        return list(read_entries(self.folder, skip=self.process)) if self.folder else []
+        return list(read_entries(self.folder, skip=self.process))
 
     def _write(self, path: str, key: Hashable, entry: Entry) -> None:
         payload = b"" if key in self._extents else dumps(entry.event)

@@ -3,22 +3,18 @@
 import opcode
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from io import BytesIO
 
-from miscast.model.evidence import Evidence
-from miscast.model.operands import Role
 from miscast.runtime.interpreter import tracebacks
-from miscast.runtime.records.events import Cut, Failure
+from miscast.runtime.records.events import Failure
 
 _BEFORE_A_NEW_ERROR = "During handling of the above exception, another exception occurred:"
 _OF_ANOTHER_PROCESS = frozenset(
     {"BrokenProcessPool", "CalledProcessError", "ChildFailedError", "ProcessExitedException", "SignalException"}
     | {"BrokenPipeError", "DistNetworkError", "SIGTERMException"}
 )
-_OF_A_LOST_PEER = re.compile(
-    r"Connection (closed|reset) by peer|DataLoader worker \(pid.*(exited unexpectedly|signal: Terminated)"
-)
+_OF_A_LOST_PEER = r"Connection (closed|reset) by peer|DataLoader worker \(pid.*(exited unexpectedly|signal: Terminated)"
 
 
 def excuse_for(error: BaseException, excused_texts: Collection[str]) -> str | None:
@@ -59,31 +55,14 @@ def rule_by_wording(error: BaseException) -> str | None:
 
 def failure_of(error: BaseException) -> Failure:
     text = tracebacks.text_of(error)
-    is_secondhand = type(error).__name__ in _OF_ANOTHER_PROCESS or bool(_OF_A_LOST_PEER.search(text))
+    is_secondhand = type(error).__name__ in _OF_ANOTHER_PROCESS or bool(re.search(_OF_A_LOST_PEER, text))
     location = next(iter(tracebacks.user_stack(error)), None)
     package = error.name if isinstance(error, ModuleNotFoundError) else None
     missing = (package, sys.executable) if package and package.isidentifier() else None
-    return Failure(location, frozenset(_numbers_in(text)), is_secondhand, missing)
+    return Failure(location, frozenset(numbers_in(text)), is_secondhand, missing)
 
 
-def may_be_of_a_cut(evidence: Evidence, cuts: Iterable[Cut]) -> bool:
-    """Whether shapes that do not fit might fit in a run with no limit."""
-    sizes = _sizes_at_issue(evidence)
-    return any(cut.stopped or (cut.shortfall and cut.shortfall.explains(sizes)) for cut in cuts)
-
-
-def _sizes_at_issue(evidence: Evidence) -> set[int]:
-    shaped = [operand for operand in evidence.operands if operand.shape is not None]
-    shapes = [operand.shape or () for operand in shaped]
-    if not evidence.is_direct and any(operand.role is Role.WEIGHT for operand in shaped):
-        data = [operand.shape or () for operand in shaped if operand.role is not Role.WEIGHT]
-        return {size for shape in data for size in shape[1:] if size}  # a layer takes any number of rows
-    sizes = [{size for size in shape if size} for shape in shapes]
-    shared = set.intersection(*sizes) if len(sizes) > 1 else set()
-    return _numbers_in(evidence.message or "").union(*sizes) - shared if sizes else set()
-
-
-def _numbers_in(text: str) -> set[int]:
+def numbers_in(text: str) -> set[int]:
     last_line = text.strip().rpartition("\n")[2]  # what precedes it may be a traceback, with line numbers
     return {int(digits) for digits in re.findall(r"(?<![\w.])\d{1,15}(?!\d)|(?<=\dx)\d{1,15}(?!\d)", last_line)}
 

@@ -115,8 +115,7 @@ class _Children:
         return end(child)
 
     def _note(self, start: _Start, status: int) -> None:
-        if not self._session.journal.is_full:
-            self._session.journal.add((LostChild, start.place, status), lambda: LostChild(*start, status))
+        self._session.journal.note(LostChild(*start, status), (LostChild, start.place, status))
 
 
 def _users_start() -> _Start | None:

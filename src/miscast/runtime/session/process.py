@@ -8,16 +8,13 @@ from types import ModuleType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.records.plan import VARIABLE, Plan
-from miscast.runtime.session import child_endings
+from miscast.runtime.session import child_endings, uncaught
 from miscast.runtime.session.host import Session
 from miscast.source import ownership
 
 current: Session | None = None
-before_judging: list[Callable[[BaseException], None]] = []
-"""Each sees an uncaught error first, and may excuse it."""
 
 
 def watch(plan: Plan, *, reports: bool = False) -> Session:
@@ -59,29 +56,11 @@ def leave() -> None:
     os.environ.pop(VARIABLE, None)
 
 
-def take_uncaught(session: Session, error: BaseException) -> bool:
-    """Record the error and make it fit to print. Returns whether the findings explain it in full."""
-    if not session.is_running:
-        return False
-    for look in before_judging:
-        look(error)
-    explained = not isinstance(error, KeyboardInterrupt) and session.conclude(error)
-    for link in tracebacks.chain(error):
-        if is_our_stop(link.__context__):  # a `finally` failed on the way out
-            BaseException.__setattr__(link, "__context__", None)
-    tracebacks.strip_our_frames(error)
-    return explained
-
-
-def is_our_stop(error: BaseException | None) -> bool:
-    return isinstance(error, SystemExit) and tracebacks.came_from(error, Session.__module__)
-
-
 def _on_thread_error(session: Session, usual: Callable[[Any], object], details: Any) -> None:
     error = details.exc_value
     if isinstance(error, Exception):
-        take_uncaught(session, error)
-        if session.is_excused(error):
+        uncaught.take(session, error)
+        if uncaught.is_excused(session, error):
             return
         details = threading.ExceptHookArgs((details.exc_type, error, error.__traceback__, details.thread))
     usual(details)
@@ -103,10 +82,10 @@ def _run_target(session: Session, run: Callable[[], object]) -> None:
     try:
         run()
     except Exception as error:
-        take_uncaught(session, error)
-        if session.is_excused(error):
+        uncaught.take(session, error)
+        if uncaught.is_excused(session, error):
             raise SystemExit(1) from None
         raise
     except SystemExit as stop:
-        session.conclude_exit(stop)
+        uncaught.conclude_exit(session, stop)
         raise

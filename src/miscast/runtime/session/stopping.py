@@ -17,15 +17,14 @@ _MARK = "stopped"
 _stopped_pid: int | None = None
 
 
-def begin(folder: str | None) -> None:
+def begin(folder: str) -> None:
     """Returns if a `SystemExit` will end the process in good order, and else ends it at once."""
     global _stopped_pid
     from miscast.source.frames import live_frames
     from miscast.source.handlers import is_caught
 
-    if folder:
-        with suppress(OSError):
-            os.mkdir(os.path.join(folder, _MARK))
+    with suppress(OSError):
+        os.mkdir(os.path.join(folder, _MARK))
     was_ignored, _stopped_pid = _stopped_pid == os.getpid(), os.getpid()
     is_main = threading.current_thread() is threading.main_thread()
     if was_ignored or not is_main or is_caught(SystemExit, live_frames()):

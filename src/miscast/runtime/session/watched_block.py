@@ -63,7 +63,7 @@ class WatchedBlock:
     def take_report(self) -> Report:
         """What has been found since the last call."""
         report, earlier = self.session.report(), self.session.journal.own_entries()
-        self.session.begin_again(_Recent(self._folder))
+        self.session.begin(_Recent(self._folder))
         for event in (entry.event for entry in earlier if isinstance(entry.event, Framework)):
             self.session.describe_run(event.versions, event.device, event.virtual)
         return report
@@ -80,7 +80,7 @@ class WatchedBlock:
                 patches.undo()
             _serve(self.outer, self._outer_folder)
             if self.outer:
-                self.outer.inherit_errors(self.session)
+                self.outer.faults.inherit(self.session.faults)
         self._remove_folder()
         self._termination.close()
 

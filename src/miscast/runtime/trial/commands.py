@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from miscast.frameworks.common.patches import Patches
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.records.plan import TRIAL_VARIABLE, VARIABLE
-from miscast.runtime.session import process
+from miscast.runtime.session import uncaught
 from miscast.runtime.shadow.command_paths import Preparation
 from miscast.runtime.shadow.shell_words import line_index, programs_of
 from miscast.runtime.shadow.tree import Shadow
@@ -51,7 +51,7 @@ class Commands:
         patches.wrap(os, "execve", self._exec)
         for name in ("posix_spawn", "posix_spawnp"):
             patches.wrap(os, name, self._spawn)
-        process.before_judging.append(self._examine)
+        uncaught.before_judging.append(self._examine)
 
     def _patch_subprocess(self, patches: Patches, subprocess: ModuleType) -> None:
         signature = inspect.signature(subprocess.Popen.__init__)

@@ -21,7 +21,7 @@ def main(folder: str) -> int:
     holding.hold(folder)
     session = process.watch(plan)
     for gap in gaps:
-        session.journal.add(gap, partial(Unchecked, gap))
+        session.journal.add(Unchecked(gap))
     try:
         with last_word(lambda number: None, program_has_run=False):  # flushes what the program has printed
             status = launcher.execute(plan.program, session, partial(debugger.enter, plan, session))

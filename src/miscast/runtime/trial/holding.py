@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from miscast.runtime import uploads
-from miscast.runtime.session import process
+from miscast.runtime.session import uncaught
 from miscast.runtime.shadow import importing, replacing
 from miscast.runtime.shadow.calls import Calls
 from miscast.runtime.shadow.natives import Natives
@@ -25,7 +25,7 @@ class _Held:
         importing.install(self.shadow)
         Natives(self.shadow, self._on_remote_write).install()
         Commands(lambda: self.terms, self.shadow).install()
-        process.before_judging.append(lambda error: refusals.examine(self.shadow(), error))
+        uncaught.before_judging.append(lambda error: refusals.examine(self.shadow(), error))
         if not self.terms.allow_uploads:
             uploads.install(refusals.excuse)
         os.register_at_fork(after_in_child=lambda: self.shadow().ledger.continue_in_fork())
