@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 from support.commands import ForkServer
 
-PRELOADED = ("jax", "executing", "miscast.frameworks.jax.repairs", "miscast.rules.dtype.dtype_mismatch")
+PRELOADED = ("jax", "miscast.frameworks.jax.repairs", "miscast.rules.dtype.dtype_mismatch")
 
 
 @pytest.fixture(scope="session")

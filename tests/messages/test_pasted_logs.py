@@ -240,7 +240,7 @@ def test_a_gzipped_log_is_read_with_no_framework(tmp_path):
     outcome = python("-X", "importtime", "-m", "miscast", "explain", "--format", "json", "log.gz", cwd=tmp_path)
     (finding,) = json.loads(outcome.stdout)["findings"]
     assert (finding["location"]["file"], finding["location"]["line"]) == ("/project/model.py", 19)
-    assert not {"tensorflow", "numpy", "torch", "rich", "executing"} & set(outcome.stderr.split())
+    assert not {"tensorflow", "numpy", "torch", "rich"} & set(outcome.stderr.split())
 
 
 def test_graph_execution_error_states_its_cause_after_the_frames():

@@ -119,3 +119,22 @@ def test_an_error_that_passes_through_our_hooks_prints_as_under_python(miscast, 
     outcome = miscast("run", "main.py")
     frames = [line.rpartition(" in ")[2] for line in outcome.stderr.splitlines() if line.startswith("  File")]
     assert (outcome.status, frames, outcome.report["internal_errors"]) == (1, ["<module>", "dropout"], [])
+
+
+@pytest.mark.parametrize(
+    "printing",
+    [
+        "traceback.print_exc()",
+        "traceback.print_tb(error.__traceback__)",
+        "logging.exception('failed')",
+        "outer = OSError(); outer.__cause__ = error; traceback.print_exception(outer)",
+    ],
+)
+@pytest.mark.parametrize("options", [(), ("--timeout", "99")], ids=["plain", "trial"])
+def test_a_traceback_that_the_program_prints_has_none_of_our_frames(miscast, write, printing, options):
+    calls = ["torch.nn.functional.dropout(torch.ones(2).cuda(), p=2)", "open('absent/file', 'w')"]
+    steps = "".join(f"\ntry: {call}\nexcept Exception as error: {printing}" for call in calls)
+    write("main.py", "import logging, torch, traceback" + steps)
+    outcome = miscast("run", *options, "main.py")
+    frames = [line.rpartition(" in ")[2] for line in outcome.stderr.splitlines() if line.startswith("  File")]
+    assert (outcome.status, frames) == (0, ["<module>", "dropout", "<module>"])

@@ -83,6 +83,8 @@ def test_a_broken_file_without_the_table_is_not_our_business(options):
         ("[tool.miscast]\nstrict = True", r"invalid TOML: .*line 2"),
         ("[tools.miscast]\nstrict = true", r"named \[tool.miscast\], not \[tools.miscast\]"),
         (TABLE.encode("cp1252"), "not UTF-8"),
+        (TABLE.encode("utf-16-le"), "not UTF-8"),
+        ("[tool.miscast]\nstrict = True".encode("utf-16"), r"invalid TOML: .*line 2"),
     ],
 )
 def test_a_bad_table_is_refused_with_the_cause(options, content, complaint):

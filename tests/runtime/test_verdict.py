@@ -188,6 +188,7 @@ SLEEP = [sys.executable, "-c", "import time; time.sleep(60)"]
         ("subprocess.run([sys.executable, '-c', 'import os; os.kill(os.getpid(), 9)'])", "killed by SIGKILL"),
         ("subprocess.call(f'cd . && A=1 {sys.executable} -c 1/0', shell=True)", "exited with status 1"),
         ("os.system(f'{sys.executable} absent.py')", "exited with status 2"),
+        ("os.popen(f'{sys.executable} absent.py').close()", "exited with status 2"),
         ("child = started(time.sleep, 60); child.kill(); child.join()", None),
         ("child = started(time.sleep, 60); os.kill(child.pid, 9); child.join()", None),
         ("started(time.sleep, 60, daemon=True)", None),

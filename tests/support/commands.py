@@ -10,7 +10,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).parent.parent
 # Every optimizer imports torch._dynamo, which takes as long as torch itself.
-PYTORCH = ("numpy", "torch", "torch._dynamo", "executing", "miscast.frameworks.pytorch.adapter")
+PYTORCH = ("numpy", "torch", "torch._dynamo", "miscast.frameworks.pytorch.adapter")
 PYTORCH += (
     "miscast.frameworks.pytorch.diagnosis.postmortem",
     "miscast.rules.device.device_mismatch",

@@ -12,7 +12,6 @@ def tensorflow_server():
             (
                 "tensorflow",
                 "keras",
-                "executing",
                 "miscast.frameworks.tensorflow.adapter",
                 "miscast.frameworks.keras.inputs",
                 "miscast.frameworks.jax.adapter",

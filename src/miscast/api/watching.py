@@ -13,7 +13,7 @@ from miscast.api import shells
 from miscast.model.findings import Finding, Report
 from miscast.model.settings import Settings, VirtualChoice
 from miscast.report import styled, text_format
-from miscast.report.cells import by_cell
+from miscast.report.paths import by_cell
 from miscast.runtime.program import UsageError
 from miscast.runtime.session import uncaught
 from miscast.runtime.session.verdict import cut_short

@@ -27,7 +27,7 @@ def read_npy(file: IO[bytes], size: int, path: KeyPath = ()) -> list[StoredTenso
     if length > _MAX_NPY_HEADER_BYTES:
         raise Malformed(f"the header is larger than the limit of {_MAX_NPY_HEADER_BYTES >> 10} KiB")
     text = read_exactly(file, length, "the header").decode("utf-8" if magic[-2] == 3 else "latin-1", "replace")
-    header = _literal(re.sub(r"(?<=\d)L(?=[,)])", "", text))  # Python 2 wrote (3L, 4L)
+    header = _literal(text)
     if not isinstance(header, dict):
         raise Malformed("damaged: the array's header is invalid")
     fields = _fields(header.get("descr"), path, checked_shape(header.get("shape")))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, Literal
 
 from miscast.artifacts.limits import Malformed, file_size
-from miscast.artifacts.protobuf import Message, fields, varint
+from miscast.artifacts.protobuf import Message, fields
 from miscast.artifacts.tfspec import shape_of
 from miscast.model.stored import Shape
 
@@ -15,8 +15,7 @@ Compression = Literal["GZIP", "SNAPPY", "ZLIB"] | None
 _LENGTH_BYTES, _HEADER_BYTES, _FOOTER_BYTES = 8, 12, 4
 _TENSOR_HEAD_BYTES = 4096  # the dtype and shape come before the values
 _CHUNK_BYTES = 2**16
-_INFLATE_BUDGET = 16 * 2**20
-_SNAPPY_BUDGET = 2**18  # decoded in Python, so far slower
+_BUDGET = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ class _Decompressed:
 
 def _inflated_chunks(file: BinaryIO) -> Iterator[bytes]:
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header, gzip's or zlib's
-    for _ in range(_INFLATE_BUDGET // _CHUNK_BYTES):
+    for _ in range(_BUDGET // _CHUNK_BYTES):
         if inflater.eof:
             return
         data = inflater.unconsumed_tail or file.read(_CHUNK_BYTES)
@@ -122,37 +121,21 @@ def _inflated_chunks(file: BinaryIO) -> Iterator[bytes]:
 
 def _snappy_chunks(file: BinaryIO) -> Iterator[bytes]:
     """Blocks of raw Snappy, each after its length in four big-endian bytes."""
-    budget = _SNAPPY_BUDGET
+    import cramjam
+
+    budget = _BUDGET
     while header := file.read(4):
         size = int.from_bytes(header)
         if len(header) < 4 or file.tell() + size > file_size(file):
             raise Malformed("truncated in the compressed data")
-        chunk = _unsnap(file.read(min(size, 2 * _SNAPPY_BUDGET)), budget)
-        yield chunk
-        budget -= max(len(chunk), 64)
-        if budget <= 0:
+        if size > budget:
             raise BudgetSpent
-
-
-def _unsnap(block: bytes, limit: int) -> bytes:
-    """The first `limit` bytes, or a few more, of a Snappy block."""
-    length, offset = varint(block, 0)
-    out = bytearray()
-    while len(out) < min(length, limit):
-        if offset >= len(block):
-            raise Malformed("damaged: the compressed data is invalid")
-        size, kind = divmod(block[offset], 4)
-        extra = (max(size - 59, 0), 1, 2, 4)[kind]
-        operand = int.from_bytes(block[offset + 1 : offset + 1 + extra], "little")
-        offset += 1 + extra
-        if kind == 0:
-            size = (operand if extra else size) + 1
-            out += block[offset : offset + size]
-            offset += size
-            continue
-        distance, size = (size >> 3 << 8 | operand, (size & 7) + 4) if kind == 1 else (operand, size + 1)
-        if not 0 < distance <= len(out):
-            raise Malformed("damaged: the compressed data is invalid")
-        start = len(out) - distance
-        out += (out[start : start + size] * (size // distance + 1))[:size]
-    return bytes(out)
+        block = file.read(size)
+        try:
+            if cramjam.snappy.decompress_raw_len(block) > budget:
+                raise BudgetSpent
+            chunk = bytes(cramjam.snappy.decompress_raw(block))
+        except cramjam.DecompressionError:
+            raise Malformed("damaged: the compressed data is invalid") from None
+        yield chunk
+        budget -= max(len(chunk), _TENSOR_HEAD_BYTES)

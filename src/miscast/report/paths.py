@@ -1,9 +1,11 @@
 """How files and positions are named in a report."""
 
 import os
+from dataclasses import replace
 
+from miscast.model.findings import Finding, relocated
 from miscast.model.places import Span
-from miscast.source.cells import in_cell
+from miscast.source.cells import CELLS, in_cell
 
 
 def shown_path(path: str, start: str) -> str:
@@ -18,3 +20,10 @@ def shown_path(path: str, start: str) -> str:
 def shown_place(span: Span, start: str) -> str:
     span = in_cell(span)
     return f"{shown_path(span.file, start)}:{span.line}:{span.column}"
+
+
+def by_cell(finding: Finding) -> Finding:
+    """With each of its places told by cell, where it is in a notebook."""
+    if not CELLS:
+        return finding
+    return relocated(finding, in_cell, lambda edits: tuple(replace(edit, span=in_cell(edit.span)) for edit in edits))

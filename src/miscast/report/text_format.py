@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from miscast.model.findings import Finding, Grade, Label, Note, Report
 from miscast.model.places import Span
-from miscast.report.cells import by_cell
-from miscast.report.paths import shown_path, shown_place
+from miscast.report.paths import by_cell, shown_path, shown_place
 from miscast.report.styled import Line
 from miscast.source.cells import in_cell
 
@@ -46,8 +45,8 @@ def render_finding(finding: Finding, start: str) -> list[Line]:
     return lines + [[(f"{'':>{gutter}} = {text}", "dim")] for text in _footnotes(finding, start)]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def _gutter(finding: Finding) -> int:

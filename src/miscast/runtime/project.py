@@ -1,6 +1,6 @@
 """`[tool.miscast]` in pyproject.toml, and how it combines with the flags."""
 
-import codecs
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +11,7 @@ from miscast.model.names import nearest
 from miscast.model.settings import FORMATS, MAX_GPUS, Settings, VirtualChoice
 from miscast.runtime.program import UsageError
 
-_HEADER = r"(?im)^[ \t\[\"']*(tools?[ \t\"']*\.[ \t\"']*)miscast"
+_HEADER = rb"(?im)^[\x80-\xff \t\[\"']*(tools?[ \t\"']*\.[ \t\"']*)miscast"
 
 
 @dataclass(frozen=True)
@@ -78,18 +78,23 @@ def _read_table(path: str) -> object:
             content = file.read()
     except OSError:  # it may be another user's, in a folder above
         return None
-    if b"miscast" not in content.replace(b"\0", b"").lower():
+    letters = content.replace(b"\0", b"").replace(b"\r", b"\n")  # enough to look for our name in any encoding
+    if b"miscast" not in letters.lower():
         return None
     import tomllib
 
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as Windows PowerShell writes
+    from charset_normalizer import from_bytes
+
+    # Windows PowerShell writes UTF-16. Only validity counts, since a setting must not rest on a guess.
+    text = from_bytes(content, cp_isolation=["utf_8", "utf_16"], threshold=math.inf, preemptive_behaviour=False).best()
     try:
-        document = tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        if not re.search(_HEADER, content.replace(b"\0", b"").decode("ascii", "ignore").replace("\r", "\n")):
+        if text is None or "\0" in str(text):
+            raise ValueError("the file is not UTF-8, as TOML must be")
+        document = tomllib.loads(str(text))
+    except ValueError as error:
+        if not re.search(_HEADER, letters):
             return None  # the broken file only depends on miscast
-        is_text = isinstance(error, tomllib.TOMLDecodeError) and (is_utf16 or b"\0" not in content)
-        raise UsageError(f"invalid TOML: {error}" if is_text else "the file is not UTF-8, as TOML must be") from None
+        raise UsageError(f"invalid TOML: {error}") from None
     tools = document.get("tool")
     if isinstance(tools, dict) and "miscast" in tools:
         return tools["miscast"]

@@ -42,14 +42,15 @@ class CodeCell:
 
 class Notebook:
     def __init__(self, content: bytes) -> None:
-        self._encoding = json.detect_encoding(content)
+        self._content = content
         try:
-            self._json = content.decode(self._encoding)
-            document = json.loads(self._json)
+            document = json.loads(content)
         except UnicodeError:
             raise NotebookError("it is not UTF-8 text") from None
+        except json.JSONDecodeError as error:
+            raise NotebookError(_why_not_json(error.doc, error)) from None
         except (ValueError, RecursionError) as error:
-            raise NotebookError(_why_not_json(self._json, error)) from None
+            raise NotebookError(f"it is not valid JSON ({error})") from None
         if _field(document, "worksheets") is not None:
             raise NotebookError("it has the format of before 2015; `jupyter nbconvert --to notebook` updates it")
         if not isinstance(_field(document, "cells"), list):
@@ -71,7 +72,8 @@ class Notebook:
         before, *sources = text.split(_HEADING)
         if before or len(sources) != len(self.cells):
             raise EditError("the edit does not stay inside one cell")
-        document = self._json
+        encoding = json.detect_encoding(self._content)
+        document = self._content.decode(encoding, "surrogatepass")  # as `json.loads` did
         stored = json_text.children(document, dict(json_text.children(document, 0))["cells"])
         for cell, joined in reversed(list(zip(self.cells, sources, strict=True))):
             source = joined.removesuffix(cell.line_break)
@@ -84,7 +86,7 @@ class Notebook:
                 raise EditError("the result does not parse")
             start = dict(json_text.children(document, stored[cell.number - 1][1]))["source"]
             document = json_text.with_string(document, start, source)
-        return document.encode(self._encoding)
+        return document.encode(encoding, "surrogatepass")
 
 
 def _field(value: Any, *keys: str) -> Any:

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from itertools import takewhile
 from types import ModuleType
 
-_DEPENDENCIES = frozenset({"asttokens", "attr", "executing", "markdown_it", "mdurl", "pygments", "rich", "wrapt"})
+_DEPENDENCIES = frozenset(
+    {"attr", "charset_normalizer", "cramjam", "markdown_it", "mdurl", "pygments", "rich", "wrapt"}
+)
 
 _folders: list[str] = []
 _clashes: set[str] = set()

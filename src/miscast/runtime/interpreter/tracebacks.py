@@ -1,10 +1,13 @@
-"""Reading and trimming the tracebacks of uncaught errors."""
+"""Reading and trimming the tracebacks of the program's errors."""
 
 import opcode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
-from types import TracebackType
+from types import ModuleType, TracebackType
+from typing import Any
 
+from miscast.frameworks.common.patches import Patches
 from miscast.model.places import Span
 from miscast.source.ownership import IS_USER_FILE, is_miscast_file
 from miscast.source.positions import span_of
@@ -12,6 +15,7 @@ from miscast.source.sites import Site
 
 _SLIPS = (AttributeError, ImportError, LookupError, NameError, TypeError, ValueError, ZeroDivisionError)
 _PLAIN_INSTRUCTIONS = ("BINARY_", "CONTAINS_", "GET_ITER", "IMPORT_", "LOAD_", "STORE_ATTR", "UNPACK_")
+_is_our_file = lru_cache(maxsize=4096)(is_miscast_file)  # asking touches the disk
 
 
 def entries(traceback: TracebackType | None) -> list[TracebackType]:
@@ -61,12 +65,10 @@ def summary_of(error: BaseException) -> str:
 
 def traceback_of(error: BaseException) -> str:
     """Fit for a report, as `summary_of` is."""
-    import traceback
+    from traceback import StackSummary, walk_tb  # `format_tb` leaves our frames out
 
-    told = [
-        "".join(["Traceback (most recent call last):\n", *traceback.format_tb(link.__traceback__), summary_of(link)])
-        for link in chain(error)
-    ]
+    frames = ((link, StackSummary.extract(walk_tb(link.__traceback__)).format()) for link in chain(error))
+    told = ["".join(["Traceback (most recent call last):\n", *lines, summary_of(link)]) for link, lines in frames]
     return "\n\nThat led to:\n\n".join(reversed(told)) + "\n"
 
 
@@ -105,6 +107,24 @@ def strip_our_frames(error: BaseException) -> None:
         BaseException.with_traceback(link, _rebuilt(_without_ours(entries(link.__traceback__))))
 
 
+def hide_our_frames(patches: Patches, traceback: ModuleType) -> None:
+    """From what `traceback` makes of a caught error, and so from logs. The error keeps them, for the diagnosis."""
+
+    def describe(
+        original: Callable[..., None], /, self: Any, exc_type: Any, exc_value: Any, exc_traceback: Any, **options: Any
+    ) -> None:
+        original(self, exc_type, exc_value, _as_under_python(exc_traceback), **options)
+
+    patches.wrap(traceback.TracebackException, "__init__", describe)
+    patches.wrap(traceback, "extract_tb", lambda extract, tb, limit=None: extract(_as_under_python(tb), limit))
+
+
+def _as_under_python(traceback: Any) -> Any:
+    """One that we caught ourselves stays whole, and so does a library's imitation of a traceback."""
+    trail = entries(traceback) if isinstance(traceback, TracebackType) else []
+    return _rebuilt(_without_ours(trail)) if any(map(_is_ours, trail)) and not _is_ours(trail[0]) else traceback
+
+
 def down_to_user(error: BaseException) -> TracebackType | None:
     """The traceback cut off after the innermost frame of the user's."""
     trail = _without_ours(entries(error.__traceback__))
@@ -120,7 +140,7 @@ def without_libraries(error: BaseException) -> TracebackType | None:
 
 
 def _is_ours(entry: TracebackType) -> bool:
-    return is_miscast_file(entry.tb_frame.f_code.co_filename)
+    return _is_our_file(entry.tb_frame.f_code.co_filename)
 
 
 def _without_ours(trail: list[TracebackType]) -> list[TracebackType]:

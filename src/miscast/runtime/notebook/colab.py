@@ -11,14 +11,34 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
+from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.session import process
 
 PACKAGE = "google.colab"
+FOLDER = "/content"
 
 _CATCH_A_MISSING_MODULE = frozenset({"BaseException", "Exception", "ImportError", "ModuleNotFoundError"})
 
-absent_mounts: list[str] = []
+_absent_mounts: list[str] = []
 """The folders where the notebook expects Google Drive, and which do not exist."""
+
+
+def excuse_for(error: Exception, installing_cell: int | None) -> str | None:
+    """Why the error comes of running the notebook here. `installing_cell` is the first whose install was skipped."""
+    for link in tracebacks.chain(error):
+        if isinstance(link, ModuleNotFoundError) and link.name:
+            if link.name == PACKAGE:
+                return f"`{PACKAGE}` works only in Colab"
+            if installing_cell:
+                return f"`{link.name}` is not installed, and the install in cell {installing_cell} was skipped"
+        text = tracebacks.text_of(link)
+        if any(folder in text or isinstance(link, FileNotFoundError) for folder in _absent_mounts):
+            return "a file is missing, and Google Drive, which the notebook mounts, is only in Colab"
+        if isinstance(link, OSError) and f"{FOLDER}/" in text and not os.path.isdir(FOLDER):
+            return f"the notebook uses a file under {FOLDER}, a folder that is only in Colab"
+        if not isinstance(link, OSError) and link.__cause__ is None:
+            break  # what it was handling at the time is another matter
+    return None
 
 
 class Error(Exception):
@@ -125,7 +145,7 @@ def _refuse(error: Exception, message: str) -> NoReturn:
 
 def _mount(mountpoint: str, *args: object, **kwargs: object) -> None:
     if not os.path.isdir(mountpoint):
-        absent_mounts.append(os.fspath(mountpoint))
+        _absent_mounts.append(os.fspath(mountpoint))
         if process.current:
             process.current.notice("skipped `drive.mount`, since Google Drive is only in Colab")
 

@@ -17,8 +17,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime.interpreter.imports import own_imports
-from miscast.runtime.notebook import results
+from miscast.runtime.notebook import colab, results
 from miscast.runtime.program import UsageError
 from miscast.runtime.session import process, uncaught
 from miscast.source import cells
@@ -125,8 +124,6 @@ class _Kernel:
             if self._results:
                 self._results.catch(source, python.lines)
             if uses_colab:
-                from miscast.runtime.notebook import colab
-
                 source = colab.redirect_imports(source)
         code: CodeType = compile(source, place.name, "exec", self._flags, dont_inherit=True)
         return code
@@ -147,10 +144,7 @@ class _Kernel:
             eval(code, variables)
 
     def _excuse(self, error: Exception, cell: CodeCell) -> None:
-        with own_imports():
-            from miscast.runtime.notebook.excuses import excuse_for
-
-            reason = excuse_for(error, self._installing_cell)
+        reason = colab.excuse_for(error, self._installing_cell)
         if reason and process.current:
             process.current.excuse(error, f"cell {cell.number} could not run: {reason}")
 

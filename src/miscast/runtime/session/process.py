@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
+from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.records.plan import VARIABLE, Plan
 from miscast.runtime.session import child_endings, uncaught
@@ -35,14 +36,15 @@ def watch(plan: Plan, *, reports: bool = False) -> Session:
         from miscast.frameworks.common import recording
 
         recording.start(plan.folder, plan.settings.recorded_calls)
-    hook_threads_and_processes(session, Patches())
-    child_endings.watch(session, Patches())
+    hook_errors(session, Patches())
+    child_endings.Children(session).watch()
     session.start()
     return session
 
 
-def hook_threads_and_processes(session: Session, patches: Patches) -> None:
-    """Take the errors that end a thread, or the target of a `multiprocessing` child."""
+def hook_errors(session: Session, patches: Patches) -> None:
+    """Take the errors that end a thread or a `multiprocessing` child, and keep out of those that the program prints."""
+    patches.when_imported("traceback", partial(tracebacks.hide_our_frames, patches))
     patches.set(threading, "excepthook", partial(_on_thread_error, session, threading.excepthook))
     patches.when_imported("multiprocessing.process", partial(_watch_process_targets, session, patches))
 

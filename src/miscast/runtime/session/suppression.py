@@ -1,9 +1,11 @@
 """`# miscast: ignore[rule]` comments, and rules that the settings turn off."""
 
+import ast
 import io
 import linecache
 import os
 import re
+import tokenize
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -41,13 +43,11 @@ def check_comments(program: Program) -> None:
     script = program.target
     if program.is_module or not (script.endswith(".py") and os.path.isfile(script)):
         return
-    with suppress(OSError), open(script, "rb") as file:
-        content = file.read()
-        if b"miscast" in content:
-            lines = tuple(io.StringIO(content.decode("utf-8-sig", "replace"), newline=None))
-            for line, rules in _comments(lines).items():
-                for problem in _complaints(rules):
-                    raise UsageError(f"{script}:{line}: {problem}")
+    # Python has its own words for a file that it cannot decode.
+    with suppress(OSError, SyntaxError, UnicodeError), tokenize.open(script) as file:
+        for line, rules in _comments(tuple(file)).items():
+            for problem in _complaints(rules):
+                raise UsageError(f"{script}:{line}: {problem}")
 
 
 def _complaints(rules: Iterable[str] | None) -> list[str]:
@@ -62,8 +62,6 @@ def _comments(lines: tuple[str, ...]) -> Comments:
     found: Comments = {}
     if not any("miscast" in line for line in lines):
         return found
-    import tokenize
-
     with suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO("".join(lines)).readline):
             for match in re.finditer(_COMMENT, token.string) if token.type == tokenize.COMMENT else ():
@@ -77,8 +75,6 @@ def _comments(lines: tuple[str, ...]) -> Comments:
 
 def _statement_lines(place: Span) -> range:
     """A formatter may move a comment to any line of a statement. The body of a block is not part of it."""
-    import ast
-
     from miscast.source.files import code_at
 
     code = code_at(place)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from miscast.model.findings import Outcome, Report, Unchecked
 from miscast.model.settings import Limit, Settings
+from miscast.report.text_format import counted
 from miscast.runtime.interpreter.signals import ENDING_SIGNALS
 from miscast.runtime.records.events import (
     Crash,
@@ -67,6 +68,8 @@ def _signal_name(number: int) -> str:
 class _Run:
     def __init__(self, entries: Sequence[Entry], status: int, settings: Settings) -> None:
         self._status, self._settings = status, settings
+        self._batches = counted(settings.max_batches or 0, "batch", "es")
+        self._steps = counted(settings.max_steps or 0, "step")
         self.events = events = [entry.event for entry in entries]
         self.cuts = [event for event in events if isinstance(event, Cut)]
         self._stop = next((cut for cut in self.cuts if cut.stopped), None)
@@ -106,8 +109,7 @@ class _Run:
 
     def shortened_passes(self) -> Iterator[str]:
         if any(cut.limit == "--max-batches" for cut in self.cuts):
-            batches = _counted(self._settings.max_batches, "batch", "es")
-            yield f"--max-batches cut at least one pass over the data to {batches}."
+            yield f"--max-batches cut at least one pass over the data to {self._batches}."
 
     def early_timeout(self, report: Report) -> Iterator[Unchecked]:
         if self._stop and self._stop.limit == "--timeout" and not report.versions:
@@ -133,8 +135,8 @@ class _Run:
     def idle_limits(self) -> Iterator[str]:
         settings = self._settings
         reasons: dict[Limit, str] = {
-            "--max-batches": f"no pass over a data loader went beyond {_counted(settings.max_batches, 'batch', 'es')}",
-            "--max-steps": f"no PyTorch optimizer went beyond {_counted(settings.max_steps, 'step', 's')}",
+            "--max-batches": f"no pass over a data loader went beyond {self._batches}",
+            "--max-steps": f"no PyTorch optimizer went beyond {self._steps}",
             "--timeout": f"the run ended within {settings.timeout} s",
         }
         for limit in settings.limits:
@@ -153,7 +155,7 @@ class _Run:
             return "The program stopped at something that miscast could not let it do, so the rest was not checked."
         if self._stop.limit == "--timeout":
             return f"--timeout stopped the program after {self._settings.timeout} s."
-        return f"--max-steps stopped the program after {_counted(self._settings.max_steps, 'step', 's')}."
+        return f"--max-steps stopped the program after {self._steps}."
 
     def _suspicion(self) -> Iterator[str]:
         """A limit can be the cause only of what came after it took effect."""
@@ -186,7 +188,3 @@ def _is_reported_error(event: object) -> bool:
 
 def _has_fatal_finding(report: Report) -> bool:
     return any(finding.severity == "error" and not finding.repaired for finding in report.findings)
-
-
-def _counted(count: int | None, noun: str, plural: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else plural}"

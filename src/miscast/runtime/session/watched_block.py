@@ -54,7 +54,7 @@ class WatchedBlock:
         _open.append(self)
         _follow_forks()
         self._hooks = [Patches()]  # oldest first
-        process.hook_threads_and_processes(self.session, self._hooks[0])
+        process.hook_errors(self.session, self._hooks[0])
         _serve(self.session, self._folder)
         self._on_signal = on_signal
         self._termination = ExitStack()

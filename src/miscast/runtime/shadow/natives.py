@@ -4,14 +4,14 @@ import os
 import posix
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, wraps
-from inspect import getattr_static
+from functools import partial
 from io import FileIO
 from types import ModuleType
 from typing import Any
 from urllib.parse import quote, unquote
 
 from miscast.frameworks.common.patches import Patches
+from miscast.runtime.interpreter.hooks import wrap_on_import, wrap_present
 from miscast.runtime.shadow import native_paths
 from miscast.runtime.shadow.native_paths import Use
 from miscast.runtime.shadow.native_table import FUNCTIONS, PathArgument
@@ -28,15 +28,15 @@ class Natives:
         self._shadow, self._on_remote_write = shadow, on_remote_write
 
     def install(self) -> None:
-        patches = Patches()
         for module, functions in FUNCTIONS.items():
-            patches.when_imported(module, partial(self._patch, functions))
-        patches.when_imported("sqlite3", self._patch_sqlite)
-        patches.when_imported("tensorstore", self._patch_tensorstore)
+            Patches().when_imported(module, partial(self._patch, functions))
+        wrap_on_import("sqlite3", "connect dbapi2.connect", self._connect)
+        wrap_on_import("tensorstore", "open KvStore.open", self._open_store)
 
     def _patch(self, functions: dict[str, tuple[PathArgument, ...]], module: ModuleType) -> None:
         for path, arguments in functions.items():
-            _wrap(module, path, partial(self._call, arguments))
+            with suppress(AttributeError, TypeError):  # an immutable class. The kernel refuses what it writes
+                wrap_present(path, partial(self._call, arguments), module)
 
     def _call(self, arguments: tuple[PathArgument, ...], original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if "local" not in getattr(kwargs.get("filesystem"), "type_name", "local"):  # "bucket/key" is no path of ours
@@ -71,10 +71,6 @@ class Natives:
             return list(map(self._unswapped, result))
         return self._shadow().unshadowed(result) if type(result) is str else result
 
-    def _patch_sqlite(self, sqlite3: ModuleType) -> None:
-        for path in ("connect", "dbapi2.connect"):
-            _wrap(sqlite3, path, self._connect)
-
     def _connect(self, connect: Function, /, database: Any, *args: Any, **kwargs: Any) -> Any:
         name = os.fsdecode(database)
         if not name.startswith("file:"):
@@ -99,20 +95,16 @@ class Natives:
             self._shadow().for_writing(place.name + "-shm", keep=False)
         return self._swapped(path, Use.UPDATE)
 
-    def _patch_tensorstore(self, tensorstore: ModuleType) -> None:
-        def open_store(original: Function, /, spec: Any, *args: Any, **kwargs: Any) -> Any:
-            plain = spec.to_json() if hasattr(spec, "to_json") else spec
-            is_written = any(kwargs.get(key) for key in ("write", "create", "delete_existing"))
-            if isinstance(plain, dict):
-                is_written = is_written or any(plain.get(key) for key in ("create", "delete_existing"))
-            use = Use.ARRANGE if is_written else None
-            if "kvstore" in kwargs:
-                kwargs["kvstore"] = self._store(kwargs["kvstore"], use)
-            swapped = self._store(plain, use)
-            return original(spec if swapped == plain else swapped, *args, **kwargs)
-
-        for path in ("open", "KvStore.open"):
-            _wrap(tensorstore, path, open_store)
+    def _open_store(self, original: Function, /, spec: Any, *args: Any, **kwargs: Any) -> Any:
+        plain = spec.to_json() if hasattr(spec, "to_json") else spec
+        is_written = any(kwargs.get(key) for key in ("write", "create", "delete_existing"))
+        if isinstance(plain, dict):
+            is_written = is_written or any(plain.get(key) for key in ("create", "delete_existing"))
+        use = Use.ARRANGE if is_written else None
+        if "kvstore" in kwargs:
+            kwargs["kvstore"] = self._store(kwargs["kvstore"], use)
+        swapped = self._store(plain, use)
+        return original(spec if swapped == plain else swapped, *args, **kwargs)
 
     def _store(self, spec: Any, use: Use | None) -> Any:
         """Opening a store does not say whether it will be written. A local one is prepared for that in any case."""
@@ -128,27 +120,3 @@ class Natives:
         if use and "bucket" in spec:
             self._on_remote_write(f"{spec.get('driver')}://{spec['bucket']}")
         return {key: self._store(value, use) if key in _STORES else value for key, value in spec.items()}
-
-
-def _wrap(module: ModuleType, path: str, around: Function) -> None:
-    """Nothing happens if this version of the library lacks the function. The kernel then refuses what it writes."""
-    *outer, name = path.split(".")
-    with suppress(AttributeError, TypeError):
-        owner: Any = module
-        for part in outer:
-            owner = getattr(owner, part)
-        original = getattr(owner, name)
-        if isinstance(original, type):
-            import wrapt
-
-            # A proxy, so that `isinstance`, subclassing and annotations work as with the class.
-            setattr(owner, name, wrapt.FunctionWrapper(original, lambda kind, _, args, kw: around(kind, *args, **kw)))
-            return
-
-        @wraps(original)
-        def replacement(*args: Any, **kwargs: Any) -> Any:
-            return around(original, *args, **kwargs)
-
-        replacement.__module__, replacement.__qualname__ = module.__name__, path  # where pickle will look for it
-        is_static = isinstance(getattr_static(owner, name), staticmethod | classmethod)
-        setattr(owner, name, staticmethod(replacement) if is_static else replacement)

@@ -1,12 +1,10 @@
-"""What kind of program a trial is about to start, and who starts it."""
+"""What kind of program a trial is about to start."""
 
 import os
 import re
 import shutil
 import sys
 from contextlib import suppress
-
-from miscast.source.ownership import IS_USER_FILE
 
 _ADDRESS = re.compile(r"(?<!file)://")
 _NETWORK_COMMANDS = re.compile(r"(aws|az|azcopy|curl|gcloud|gsutil|rclone|scp|ssh|wget|git (clone|fetch|pull|push)) ")
@@ -31,14 +29,3 @@ def is_our_python(words: list[str], folder: str, search_path: str | None) -> boo
         if named := re.match(r"#!(?:/bin/sh\n'''exec' \"?|\S*/env +| *)([^\s\"]*python[\d.]*)\b", head):
             return is_our_python([named[1]], folder, search_path)
     return False
-
-
-def is_called_by_user() -> bool:
-    """Libraries run `git`, `ldconfig` and `nvidia-smi` for themselves, and expect them to fail."""
-    frame = sys._getframe().f_back
-    while frame and not IS_USER_FILE[frame.f_code.co_filename]:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in sys.stdlib_module_names and package not in ("miscast", "IPython", "pexpect", "ptyprocess"):
-            return False
-        frame = frame.f_back
-    return frame is not None

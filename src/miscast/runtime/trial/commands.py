@@ -1,24 +1,23 @@
 """The programs that a trial starts. Python joins the trial, and any other is led into the shadow and has no network."""
 
-import inspect
 import os
 import posix
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from types import ModuleType
 from typing import Any, NamedTuple
 
-from miscast.frameworks.common.patches import Patches
 from miscast.runtime.interpreter import tracebacks
+from miscast.runtime.interpreter.hooks import arguments_of, wrap_on_import, wrap_present
 from miscast.runtime.records.plan import TRIAL_VARIABLE, VARIABLE
 from miscast.runtime.session import uncaught
+from miscast.runtime.session.child_endings import starter, words_of
 from miscast.runtime.shadow.command_paths import Preparation
 from miscast.runtime.shadow.shell_words import line_index, programs_of
 from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.trial import guard, landlock, refusals
-from miscast.runtime.trial.command_kinds import is_called_by_user, is_our_python, needs_network
+from miscast.runtime.trial.command_kinds import is_our_python, needs_network
 from miscast.runtime.trial.terms import Terms
 
 Function = Callable[..., Any]
@@ -44,28 +43,21 @@ class Commands:
         self._failed: dict[tuple[str, ...], _Start] = {}
 
     def install(self) -> None:
-        patches = Patches()
-        patches.when_imported("subprocess", partial(self._patch_subprocess, patches))
-        patches.wrap(os, "system", self._system)
-        patches.wrap(os, "execv", lambda execv, path, words: self._exec(posix.execve, path, words, os.environ))
-        patches.wrap(os, "execve", self._exec)
-        for name in ("posix_spawn", "posix_spawnp"):
-            patches.wrap(os, name, self._spawn)
+        wrap_on_import("subprocess", "Popen.__init__", self._popen)
+        wrap_on_import("subprocess", "Popen.wait Popen.poll", self._wait)
+        wrap_present("system", self._system, os)
+        wrap_present("execv", lambda execv, path, words: self._exec(posix.execve, path, words, os.environ), os)
+        wrap_present("execve", self._exec, os)
+        wrap_present("posix_spawn posix_spawnp", self._spawn, os)
         uncaught.before_judging.append(self._examine)
 
-    def _patch_subprocess(self, patches: Patches, subprocess: ModuleType) -> None:
-        signature = inspect.signature(subprocess.Popen.__init__)
-        patches.wrap(subprocess.Popen, "__init__", partial(self._popen, signature))
-        for name in ("wait", "poll"):
-            patches.wrap(subprocess.Popen, name, self._wait)
-
-    def _popen(self, signature: inspect.Signature, initialise: Function, popen: Any, *args: Any, **kwargs: Any) -> None:
+    def _popen(self, initialise: Function, popen: Any, /, *args: Any, **kwargs: Any) -> None:
         try:
-            options = dict(signature.bind(popen, *args, **kwargs).arguments)
+            options = arguments_of(initialise, popen, *args, **kwargs)
             given = options["args"]
             if not isinstance(given, (str, bytes, os.PathLike)):
                 given = options["args"] = list(given)
-            words = _texts(given if isinstance(given, list) else [given])
+            words = words_of(given)
             if options.pop("shell", False):
                 words = [os.fsdecode(options.get("executable") or "/bin/sh"), "-c", *words]
         except TypeError:
@@ -85,7 +77,7 @@ class Commands:
         status = wait(popen, *args, **kwargs)
         start = None if status is None else vars(popen).pop("_miscast_start", None)
         if start and status > 0 and status != _NOT_FOUND and start.name:
-            self._failed[_key(popen.args)] = start
+            self._failed[tuple(words_of(popen.args))] = start
             if not start.is_remote:
                 refusals.unchecked(self._failure(start))
         return status
@@ -99,7 +91,7 @@ class Commands:
     def _exec(self, execve: Function, path: Any, argv: Any, env: Mapping[Any, Any]) -> None:
         if isinstance(path, int) or not os.path.isfile(path):  # `execvp` tries each folder of the PATH
             execve(path, argv, env)
-        start = self._prepare(_texts([path, *argv[1:]]), None, env)
+        start = self._prepare(words_of([path, *argv[1:]]), None, env)
         if start.folder:
             posix.chdir(start.folder)
         if start.is_offline and guard.can_cut_network():
@@ -109,14 +101,14 @@ class Commands:
     def _spawn(self, spawn: Function, path: Any, argv: Any, env: Mapping[Any, Any] | None, **options: Any) -> Any:
         if getattr(self._busy, "is_starting", False):
             return spawn(path, argv, env, **options)
-        start = self._prepare(_texts([path, *argv[1:]]), None, env)
+        start = self._prepare(words_of([path, *argv[1:]]), None, env)
         return self._run(
             start, partial(spawn, start.words[0], [argv[0], *start.words[1:]], start.environment, **options)
         )
 
     def _prepare(self, words: list[str], cwd: Any, env: Mapping[Any, Any] | None) -> _Start:
         terms, shadow = self._terms(), self._shadow()
-        given = os.environ if env is None else dict(zip(_texts(env), _texts(env.values()), strict=True))
+        given = os.environ if env is None else dict(zip(words_of(env), words_of(env.values()), strict=True))
         ours = {**terms.environment, VARIABLE: os.environ.get(VARIABLE, terms.folder), TRIAL_VARIABLE: terms.folder}
         environment = {**ours, **given}
         folder = os.path.abspath(os.curdir if cwd is None else os.fsdecode(cwd))
@@ -125,7 +117,8 @@ class Commands:
         others = [command for command in commands if not is_python(command) and command[0] not in ("cd", "tee")]
         if not others and line_index(words) is None:
             return _Start(words, shadow.enter(folder), environment)
-        name = os.path.basename(others[0][0]) if others and is_called_by_user() else None
+        # Libraries run `git`, `ldconfig` and `nvidia-smi` for themselves, and expect them to fail.
+        name = os.path.basename(others[0][0]) if others and starter() else None
         preparation = Preparation(shadow, folder, is_python)
         if preparation.stays_outside(words):
             start = _Start(words, shadow.unshadowed(folder), environment)
@@ -185,14 +178,6 @@ class Commands:
     def _examine(self, error: BaseException) -> None:
         for link in tracebacks.chain(error):
             with suppress(TypeError):
-                start = self._failed.get(_key(getattr(link, "cmd", None)))
+                start = self._failed.get(tuple(words_of(getattr(link, "cmd", None))))
                 if start and start.is_remote:
                     refusals.excuse(link, self._failure(start))
-
-
-def _texts(words: Any) -> list[str]:
-    return [os.fsdecode(word) for word in words]
-
-
-def _key(command: Any) -> tuple[str, ...]:
-    return tuple(_texts([command] if isinstance(command, (str, bytes, os.PathLike)) else command))

@@ -16,11 +16,10 @@ import time
 from contextlib import suppress
 
 from miscast.runtime.interpreter import exits
-from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS
+from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, STOP
 from miscast.runtime.records.plan import TRIAL_VARIABLE
 from miscast.runtime.trial import descendants, first_process
 
-STOP = 0
 GRACE_SECONDS = 5
 _WITNESS_SECONDS = 0.05
 

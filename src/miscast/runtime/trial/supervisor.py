@@ -1,6 +1,5 @@
 """Runs one trial from the outside, so that there is a report and no loss however the program ends."""
 
-import errno
 import linecache
 import math
 import os
@@ -8,12 +7,13 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from miscast.model.findings import Finding, Report
 from miscast.runtime import uploads
-from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, uninterrupted
+from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, STOP, handled_by, uninterrupted
 from miscast.runtime.launch import debugger
 from miscast.runtime.records.events import Cut, Entry
 from miscast.runtime.records.journal import read_entries
@@ -25,7 +25,6 @@ from miscast.runtime.trial.folders import Changes
 from miscast.runtime.trial.starting import Keeper, Process
 from miscast.runtime.trial.terms import Terms
 
-_STOP = b"\0"
 _POLL_SECONDS = 0.01
 _READY_ENTRIES = 1_000  # of the project, which are mirrored before the program starts
 
@@ -71,14 +70,15 @@ class Supervisor:
                 keeper, lifeline = start(self._plan.folder)
                 stack.callback(os.close, lifeline)
                 stack.callback(self._stop, keeper, lifeline)
-            with _forwarding(lifeline) if forward_signals else nullcontext():
+            # Even one that was ignored when we started, since the program may set a handler for it.
+            with handled_by(partial(_tell, lifeline), FORWARDED_SIGNALS if forward_signals else ()):
                 if not self._wait(keeper, seconds):
                     self.ending.timed_out = True
                     self.ending.entries.append(Entry(Cut("--timeout", stopped=True), time.time_ns(), time.time_ns()))
 
     def _stop(self, keeper: Process, lifeline: int) -> None:
         with uninterrupted():
-            _tell(lifeline, _STOP)
+            _tell(lifeline, STOP)
             self.ending.status = keeper.wait()
 
     def _wait(self, keeper: Process, seconds: float | None) -> bool:
@@ -132,27 +132,9 @@ class Supervisor:
         ending.report = replace(ending.report, discarded_files=discarded, kept_in=changes.kept_in)
 
 
-@contextmanager
-def _forwarding(lifeline: int) -> Iterator[None]:
-    """Even one that was ignored when we started, since the program may set a handler for it."""
-
-    def forward(number: int, frame: object) -> None:
-        _tell(lifeline, bytes([number]))
-
-    previous = {number: signal.signal(number, forward) for number in FORWARDED_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _tell(lifeline: int, message: bytes) -> None:
-    try:
-        os.write(lifeline, message)
-    except OSError as error:
-        if error.errno != errno.EPIPE:  # the keeper has ended
-            raise
+def _tell(lifeline: int, number: int) -> None:
+    with suppress(BrokenPipeError):  # the keeper has ended
+        os.write(lifeline, bytes([number]))
 
 
 def _remember_sources(terms: Terms, report: Report) -> None:

@@ -6,12 +6,12 @@ from types import ModuleType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime.uploads.hooks import Around, wrap_on_import
+from miscast.runtime.interpreter.hooks import Around, wrap_on_import
 from miscast.runtime.uploads.policy import sending
 
 
-def install(patches: Patches) -> None:
-    wrap = partial(wrap_on_import, patches)
+def install() -> None:
+    wrap = wrap_on_import
     wrap("http.client", "HTTPConnection.putrequest", _request_line)
     wrap("http.client", "HTTPConnection.request", _connection_request)
     wrap("urllib3.connectionpool", "HTTPConnectionPool.urlopen", _connection_request)
@@ -21,7 +21,7 @@ def install(patches: Patches) -> None:
     wrap("aiohttp.connector", "BaseConnector.connect", _aiohttp_connect)
     wrap("tornado.httpclient", "AsyncHTTPClient.fetch", _tornado_fetch)
     wrap("curl_cffi.requests", "Session.request AsyncSession.request", _curl_cffi_request)
-    patches.when_imported("pycurl", partial(_guard_pycurl, patches))
+    Patches().when_imported("pycurl", _guard_pycurl)
 
 
 def _request_line(put: Around, connection: Any, /, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +82,7 @@ def _curl_cffi_request(send: Around, session: Any, /, method: str, url: str, *ar
         return send(session, method, url, *args, **kwargs)
 
 
-def _guard_pycurl(patches: Patches, pycurl: ModuleType) -> None:
+def _guard_pycurl(pycurl: ModuleType) -> None:
     from miscast.runtime.uploads import curl
 
-    curl.guard(patches, pycurl)
+    curl.guard(pycurl)

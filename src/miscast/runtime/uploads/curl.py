@@ -3,7 +3,6 @@
 from types import ModuleType
 from typing import Any
 
-from miscast.frameworks.common.patches import Patches
 from miscast.runtime.uploads.policy import sending
 
 METHOD_OF_OPTION = {
@@ -15,7 +14,7 @@ METHOD_OF_OPTION = {
 }
 
 
-def guard(patches: Patches, pycurl: ModuleType) -> None:
+def guard(pycurl: ModuleType) -> None:
     methods = {getattr(pycurl, name): method for name, method in METHOD_OF_OPTION.items() if hasattr(pycurl, name)}
     native: Any = pycurl.Curl
     native_multi: Any = pycurl.CurlMulti
@@ -71,7 +70,7 @@ def guard(patches: Patches, pycurl: ModuleType) -> None:
             judge(handle)
             return super().add_handle(handle)
 
-    patches.set_all(pycurl, Curl=Curl, CurlMulti=CurlMulti)
+    vars(pycurl).update(Curl=Curl, CurlMulti=CurlMulti)
 
 
 def _text(value: str | bytes) -> str:

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime.uploads.hooks import Around, arguments_of, wrap_on_import, wrap_present
+from miscast.runtime.interpreter.hooks import Around, arguments_of, wrap_on_import, wrap_present
 from miscast.runtime.uploads.refusal import excuse, withhold
 
 NO_COMMIT = "0" * 40
@@ -14,13 +14,13 @@ NO_COMMIT = "0" * 40
 _not_created: set[str] = set()
 
 
-def install(patches: Patches) -> None:
-    patches.when_imported("huggingface_hub.hf_api", partial(_skip_pushes, patches))
-    wrap_on_import(patches, "huggingface_hub.errors", "RepositoryNotFoundError.__init__", _excuse_missing_repository)
-    wrap_on_import(patches, "huggingface_hub.repocard", "hf_hub_download", _download_card)
+def install() -> None:
+    Patches().when_imported("huggingface_hub.hf_api", _skip_pushes)
+    wrap_on_import("huggingface_hub.errors", "RepositoryNotFoundError.__init__", _excuse_missing_repository)
+    wrap_on_import("huggingface_hub.repocard", "hf_hub_download", _download_card)
 
 
-def _skip_pushes(patches: Patches, hf_api: ModuleType) -> None:
+def _skip_pushes(hf_api: ModuleType) -> None:
     results: dict[str, Around] = {
         "create_repo": _repository,
         **dict.fromkeys(("create_commit", "upload_folder"), _commit),
@@ -28,8 +28,8 @@ def _skip_pushes(patches: Patches, hf_api: ModuleType) -> None:
     }
     for name, result in results.items():
         if hasattr(hf_api.HfApi, name):
-            wrap_present(patches, f"HfApi.{name}", partial(_skip, partial(result, hf_api)), hf_api)
-            patches.set(hf_api, name, getattr(hf_api.api, name))  # the module's functions are bound methods
+            wrap_present(f"HfApi.{name}", partial(_skip, partial(result, hf_api)), hf_api)
+            setattr(hf_api, name, getattr(hf_api.api, name))  # the module's functions are bound methods
 
 
 def _skip(result: Around, method: Around, api: Any, /, *args: Any, **kwargs: Any) -> Any:

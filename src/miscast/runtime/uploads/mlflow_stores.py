@@ -4,7 +4,7 @@ import os
 from functools import cached_property, partial
 from typing import Any
 
-from miscast.runtime.uploads.hooks import Around
+from miscast.runtime.interpreter.hooks import Around
 from miscast.runtime.uploads.refusal import excuse
 
 FOLDER = "mlruns-offline"

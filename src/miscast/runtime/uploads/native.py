@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from miscast.frameworks.common.patches import Patches
-from miscast.runtime.uploads.hooks import Around, arguments_of, wrap_on_import
+from miscast.runtime.interpreter.hooks import Around, arguments_of, wrap_on_import
 from miscast.runtime.uploads.refusal import refuse_remote_write, withhold
 
 # By a filesystem's `type_name`, or the scheme of an address.
@@ -17,11 +17,11 @@ ARROW_WRITES = (
 )
 
 
-def install(patches: Patches) -> None:
-    wrap = partial(wrap_on_import, patches)
+def install() -> None:
+    wrap = wrap_on_import
     wrap("hf_xet", "upload_files upload_bytes XetSession.new_upload_commit", partial(_refuse_upload, "hf_xet"))
     wrap("hf_transfer", "multipart_upload", partial(_refuse_upload, "hf_transfer"))
-    patches.when_imported("pyarrow._fs", _guard_arrow_filesystems)
+    Patches().when_imported("pyarrow._fs", _guard_arrow_filesystems)
     # These two hand the filesystem to C++, which calls none of its Python methods.
     wrap("pyarrow.dataset", "write_dataset", partial(_arrow_call, ("base_dir", "filesystem")))
     wrap("pyarrow.fs", "copy_files", partial(_arrow_call, ("destination", "destination_filesystem")))

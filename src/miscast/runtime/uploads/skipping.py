@@ -6,8 +6,7 @@ from functools import wraps
 from types import FrameType
 from typing import Any
 
-from miscast.frameworks.common.patches import Patches
-from miscast.runtime.uploads.hooks import Around, wrap_on_import
+from miscast.runtime.interpreter.hooks import Around, wrap_on_import
 from miscast.runtime.uploads.refusal import UploadRefused
 from miscast.source.ownership import IS_USER_FILE, is_miscast_file
 
@@ -25,10 +24,10 @@ SKIPPABLE = {
 }
 
 
-def install(patches: Patches) -> None:
+def install() -> None:
     for module, names in SKIPPABLE.items():
-        wrap_on_import(patches, module, names, skip_if_ignored)
-    wrap_on_import(patches, "botocore.client", "ClientCreator._create_api_method", _skippable_method)
+        wrap_on_import(module, names, skip_if_ignored)
+    wrap_on_import("botocore.client", "ClientCreator._create_api_method", _skippable_method)
 
 
 def _skippable_method(create: Around, /, *args: Any, **kwargs: Any) -> Around:

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping
 from functools import partial
+from inspect import signature
 from typing import Any, NoReturn
 
-from miscast.frameworks.common.patches import Patches
+from miscast.runtime.interpreter.hooks import Around, arguments_of, wrap_on_import
 from miscast.runtime.uploads import mlflow_stores
-from miscast.runtime.uploads.hooks import Around, arguments_of, wrap_on_import
 from miscast.runtime.uploads.refusal import withhold
 from miscast.runtime.uploads.skipping import skip_if_ignored
 
@@ -42,9 +42,9 @@ def offline_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return {**SWITCHES, **{name: _local(environment.get(name)) for name in MODE_VARIABLES}}
 
 
-def install(patches: Patches) -> None:
+def install() -> None:
+    wrap = wrap_on_import
     os.environ.update(offline_environment(os.environ))
-    wrap = partial(wrap_on_import, patches)
     wrap("wandb", "init", partial(_in_local_mode, "WANDB_MODE"))
     wrap("wandb", "Settings.update_from_env_vars Settings.update_from_settings", _keep_wandb_offline)
     wrap("neptune", "Run.__init__", partial(_in_local_mode, "NEPTUNE_MODE"))
@@ -71,8 +71,6 @@ def _local(mode: Any) -> Any:
 
 def _call_with(forced: dict[str, object], function: Around, /, *args: Any, **kwargs: Any) -> Any:
     """Call with some arguments replaced, of those that this version takes."""
-    from inspect import signature
-
     call = signature(function).bind(*args, **kwargs)
     parameters = call.signature.parameters
     rest = next((name for name, parameter in parameters.items() if parameter.kind is parameter.VAR_KEYWORD), None)
