@@ -60,7 +60,7 @@ PROGRAMS = {
     "a helper that also takes soft masks": (
         "def rest(mask):\n    return 0.5 * (1 - mask)\nprint(rest(net.bias > 0).item())\n"
         "if sys.argv[1:]:\n    rest(net.bias)",
-        ["return 0.5 * (1 - mask.float())"],
+        ["return 0.5 * (1 - (mask.float() if mask.dtype == torch.bool else mask))"],
     ),
     "a precision that is a setting": (
         "dtype = torch.float64 if sys.argv[1:] else torch.float32\nnet.to(dtype)\n"

@@ -10,7 +10,7 @@ from miscast.model.findings import Report
 from miscast.model.places import Span
 from miscast.runtime.coverage import unreached
 from miscast.runtime.records.events import Cut, Event, Traced
-from miscast.source.files import SourceFile
+from miscast.source.files import SourceFile, source_file
 
 
 def idle_edits(patch: Patch, events: Sequence[Event], report: Report) -> tuple[Span, ...]:
@@ -23,6 +23,16 @@ def idle_edits(patch: Patch, events: Sequence[Event], report: Report) -> tuple[S
     return tuple(
         span for path, source in sources.items() for span in _idle(files[os.path.realpath(path)], source, ran[path])
     )
+
+
+def lines(patch: Patch, events: Sequence[Event], report: Report) -> dict[str, frozenset[int]]:
+    """Those of the original files that ran. None of them where the lines could not be followed."""
+    sources = {event.path: source_file(event.path) for event in events if isinstance(event, Traced)}
+    ran = unreached.lines_that_ran(events, (sources | _sources(patch, events)).values(), report.versions) or {}
+    return {
+        path: frozenset(patch.original_span(Span(path, line, 1, line, 1)).line for line in numbers)
+        for path, numbers in ran.items()
+    }
 
 
 def never_reached(patch: Patch, events: Sequence[Event], report: Report) -> tuple[Span, ...]:

@@ -6,12 +6,14 @@ from functools import partial
 from time import time_ns
 
 from miscast.fix import grading, proof, references
+from miscast.fix.exposure import Exposure
 from miscast.fix.patch import Patch, collide
 from miscast.fix.proof import Objection, Step, identity, same_cause
 from miscast.fix.references import Weighing
 from miscast.fix.trials import Trial
 from miscast.model.findings import Finding, Fix, Grade, Note, Report
 from miscast.model.places import Edit
+from miscast.report.text_format import counted
 from miscast.source.edits import EditError
 
 MAX_RUNS = 24
@@ -157,21 +159,29 @@ class Search:
         return batch
 
     def _candidate(self, trial: Trial, fault: Finding) -> Step | None:
+        """The best of those that a comparison can vouch for, or else the one that leaves it the least unseen."""
         original = trial.patch.original_finding(fault)
         graded = [
             Step(original, fix if grading.is_supported(trial, fault, current) else fix.at_most(Grade.UNSAFE), current)
             for current, fix in zip(fault.fixes, original.fixes, strict=True)
         ]
-        for step in sorted(graded, key=lambda step: step.fix.grade is Grade.UNSAFE):
-            is_allowed = self._unsafe or step.fix.grade is not Grade.UNSAFE
-            if is_allowed and step.current.edits and not self._why_dropped(original, step.fix):
-                try:
-                    self._apply(trial.patch, [step])
-                except EditError as error:
-                    self._reject([step], str(error))
-                else:
-                    return step
-        return None
+        costs: dict[Step, tuple[bool, int]] = {}
+        for step in filter(partial(self._is_usable, trial), graded):
+            costs[step] = (step.fix.grade is Grade.UNSAFE, len(Exposure(trial, step).concerned))
+            if not any(costs[step]):
+                break
+        return min(costs, key=costs.__getitem__, default=None)
+
+    def _is_usable(self, trial: Trial, step: Step) -> bool:
+        is_allowed = self._unsafe or step.fix.grade is not Grade.UNSAFE
+        if not is_allowed or not step.current.edits or self._why_dropped(step.fault, step.fix):
+            return False
+        try:
+            self._apply(trial.patch, [step])
+        except EditError as error:
+            self._reject([step], str(error))
+            return False
+        return True
 
     def _apply(self, patch: Patch, steps: Sequence[Step]) -> Patch:
         return patch.edited((edit for step in steps for edit in step.current.edits), (self._began, time_ns()))
@@ -220,13 +230,13 @@ class Search:
 
     def _report(self, best: _Progress) -> Report:
         last, back = best.last.report, best.last.patch.original_span
-        proven = {identity(step.fault): replace(step.fix, proven=True) for step in best.steps}
+        proven = {identity(step.fault): step for step in best.steps}
         remaining = [best.last.patch.original_finding(finding) for finding in last.findings]
         findings: dict[tuple[object, ...], Finding] = {}
         for fault in (fault for trial in best.trials for fault in proof.faults_of(trial)):
             key = identity(fault)
             if key in proven:
-                findings.setdefault(key, replace(_cured(fault), fixes=(proven[key],)))
+                findings.setdefault(key, _with_proof(_cured(fault), proven[key], best.last))
             elif not any(same_cause(fault, other) for other in remaining):
                 findings.setdefault(key, replace(_cured(fault), fixes=(), advice=None))
             elif any(key == identity(other) for other in remaining):
@@ -252,6 +262,13 @@ def _cured(fault: Finding) -> Finding:
     """That a trial could not go on past the fault no longer matters, and would read as if the patch had failed."""
     notes = tuple(note for note in fault.notes if not note.text.startswith("not repaired: "))
     return replace(fault, notes=notes, fixed=True)
+
+
+def _with_proof(fault: Finding, step: Step, last: Trial) -> Finding:
+    unseen = Exposure(last, step).unreached()
+    others = f" and {counted(len(unseen) - 1, 'other place')}" * (len(unseen) > 1)
+    notes = [Note(f"the edit also concerns this code{others}, which no run reached", span) for span in unseen[:1]]
+    return replace(fault, notes=(*fault.notes, *notes), fixes=(replace(step.fix, proven=True),))
 
 
 def _key(fault: Finding, fix: Fix) -> tuple[object, ...]:

@@ -4,6 +4,7 @@ import locale
 import os
 import signal
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -46,6 +47,7 @@ class Trial:
     timeout: float | None = None  # the seconds after which it was stopped, if it was
     results: Results = field(default_factory=Results)
     idle: tuple[Span, ...] = ()  # the edits that never ran, by their places in the original files
+    ran: Mapping[str, frozenset[int]] = field(default_factory=dict)  # the lines of the original files
 
     @property
     def faults(self) -> list[Finding]:
@@ -105,7 +107,9 @@ class Trials:
         self._patience.learn(on_cpu, results.held_at, report.outcome == "finished")
         report = replace(self._with_hold(report, on_cpu), unreached=execution.never_reached(patch, events, report))
         trial = Trial(patch, report, ending.status, crash, lines, output, None, results)
-        trial = replace(trial, idle=execution.idle_edits(patch, events, report))
+        trial = replace(
+            trial, idle=execution.idle_edits(patch, events, report), ran=execution.lines(patch, events, report)
+        )
         if ending.timed_out:
             return replace(trial, status=-signal.SIGTERM, timeout=limit)
         if report.outcome == "stopped":  # by a limit of ours, which is no failure

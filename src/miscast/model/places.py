@@ -14,6 +14,17 @@ class Span:
     end_column: int
     function: str = field(default="", compare=False)
 
+    @property
+    def start(self) -> tuple[int, int]:
+        return self.line, self.column
+
+    @property
+    def end(self) -> tuple[int, int]:
+        return self.end_line, self.end_column
+
+    def covers(self, other: "Span") -> bool:
+        return self.file == other.file and self.start <= other.start and other.end <= self.end
+
 
 @dataclass(frozen=True, order=True)
 class Edit:

@@ -97,7 +97,7 @@ def _best_first(fixes: Iterable[Fix]) -> tuple[Fix, ...]:
             is_exact = fix.grade is Grade.EXACT and not known.grade.changes_results
             distinct[fix.edits] = replace(known, grade=fix.grade) if is_exact else known
     ordered = sorted(distinct.values(), key=lambda fix: fix.grade is Grade.UNSAFE)
-    last_resort = [fix for fix in ordered[MAX_CANDIDATES:] if fix.grade is Grade.EXACT][-1:]
+    last_resort = [fix for fix in ordered[MAX_CANDIDATES:] if fix.grade is Grade.EXACT][-3:]
     return (*ordered[:MAX_CANDIDATES], *last_resort)
 
 

@@ -34,13 +34,8 @@ def may_be_none(name: str, place: Code) -> bool:
     function = place.function
     if function is None or not isinstance(function.node, FunctionNode) or _is_read_in(place, name):
         return False
-    signature = function.node.args
-    positional = reversed([*signature.posonlyargs, *signature.args])
-    defaults = [
-        *zip(positional, reversed(signature.defaults), strict=False),
-        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
-    ]
-    is_optional = any(each.arg == name and getattr(default, "value", 0) is None for each, default in defaults)
+    named = (each for each in definitions.parameters(function) if getattr(each.node, "arg", None) == name)
+    is_optional = any(default.text == "None" for each in named if (default := definitions.default_of(each)))
     tests = (outer.at(outer.node.test) for outer in place.ancestors() if isinstance(outer.node, ast.If | ast.IfExp))
     return is_optional and not any(test.text == f"{name} is not None" for test in tests)
 

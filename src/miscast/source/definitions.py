@@ -100,6 +100,14 @@ def parameters(function: Code) -> list[Code]:
     return [function.at(each) for each in (*signature.posonlyargs, *signature.args, *signature.kwonlyargs)]
 
 
+def default_of(parameter: Code) -> Code | None:
+    signature = parameter.parent_node
+    assert isinstance(signature, ast.arguments)
+    positional = zip(reversed([*signature.posonlyargs, *signature.args]), reversed(signature.defaults), strict=False)
+    pairs = (*positional, *zip(signature.kwonlyargs, signature.kw_defaults, strict=True))
+    return next((parameter.at(default) for each, default in pairs if each is parameter.node and default), None)
+
+
 def parameter_names(function: Code) -> list[str]:
     return [each.node.arg for each in parameters(function) if isinstance(each.node, ast.arg)]
 
@@ -166,8 +174,7 @@ def _only(found: list[Code]) -> Code | None:
 
 
 def _is_done_before(binding: Binding, use: Code) -> bool:
-    value, start = binding.value.span, use.span
-    return (value.end_line, value.end_column) <= (start.line, start.column)
+    return binding.value.span.end <= use.span.start
 
 
 def _unpack(name: str, target: Code, value: Code, path: Path) -> Iterator[Binding]:

@@ -63,6 +63,10 @@ class EditedText:
             for change in self.changes
         )
 
+    def new_spans(self, file: str) -> list[Span]:
+        """Where each change's text lies in the current text."""
+        return [span_between(self.text, file, start, end) for start, end, _ in self._extents()]
+
     def first_new_lines(self) -> list[int]:
         """For each change, the line of the current text on which its first visible character lies."""
         starts = _line_starts(self.text)
@@ -108,11 +112,7 @@ class EditedText:
 
 def touch(first: Span, second: Span) -> bool:
     """Whether two spans of one file overlap or meet."""
-    return (
-        first.file == second.file
-        and (first.line, first.column) <= (second.end_line, second.end_column)
-        and (second.line, second.column) <= (first.end_line, first.end_column)
-    )
+    return first.file == second.file and first.start <= second.end and second.start <= first.end
 
 
 def offset_of(text: str, line: int, column: int) -> int:

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from miscast.model.places import Edit, Span
 from miscast.source.files import Code
-from miscast.source.syntax import keyword
+from miscast.source.syntax import callee_name, keyword
 
 Edits = tuple[Edit, ...]
 
+_REPEATABLE = ("get", "view", "reshape", "ravel", "flatten", "squeeze", "unsqueeze", "sum", "mean", "argmax", "to")
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.ListComp, ast.Dict, ast.DictComp)
 
 
@@ -27,6 +28,16 @@ def append(code: Code, suffix: str) -> Edits:
     if is_bracketed and not isinstance(code.parent_node, (ast.Call, ast.ClassDef)):
         return (Edit(_end(replace(span, end_column=span.end_column + 1)), suffix),)
     return surround(code, "(", ")" + suffix)
+
+
+def append_if(code: Code, suffix: str, test: str) -> Edits:
+    """As `append`, where the test holds. No edits if the expression cannot safely be evaluated twice."""
+    if any(isinstance(each.node, ast.Call) and callee_name(each.node) not in _REPEATABLE for each in code.walk()):
+        return ()
+    value = code.text if isinstance(code.node, _ATOMS) else f"({code.text})"
+    text = f"{value}{suffix} if {test} else {code.text}"
+    is_delimited = isinstance(code.parent_node, ast.Call | ast.keyword | ast.Assign | ast.Return)
+    return replace_with(code, text if is_delimited else f"({text})")
 
 
 def surround(code: Code, before: str, after: str) -> Edits:

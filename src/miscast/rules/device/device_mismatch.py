@@ -169,7 +169,7 @@ def _unregistered(
         advice = f"keep the {what} in a container from `torch.nn`, or in an `nn.Module`"
         return _Account(where, [Note(text, where)], advice, [*registered, *moved])
     origin = origins.device_origin(evidence, culprit)
-    move = Move(evidence, culprit, origin, device, anchor, gap.holds == "tensor" and uses.may_hold_no_tensor())
+    move = Move(evidence, culprit, origin, device, anchor)
     if gap.holds == "object" and origin is not None:
         where = origin.span
     plain = "a plain attribute" if gap.holds == "tensor" else f"a plain {container}"

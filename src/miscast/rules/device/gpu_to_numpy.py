@@ -10,20 +10,19 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.drafts import draft
-from miscast.rules.edits import aliasing, gradients, variables
+from miscast.rules.edits import aliasing, callers, gradients, variables
 from miscast.rules.registry import Rule
 from miscast.rules.shared import origins, routes, wording
-from miscast.source import definitions, rewrites
+from miscast.source import rewrites, upstream
 from miscast.source.definitions import ELEMENT
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
-from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, root_name, spelled
+from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, spelled
 
 RULE = Rule("gpu-to-numpy", "device")
 # NumPy's functions that PyTorch has under the same name, with the same meaning for one argument.
 _REDUCTIONS = ("sum", "mean", "prod", "max", "min")
 _ELEMENTWISE = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square", "abs", "sin", "cos", "tan", "tanh")
-_ONLY_OF_TENSORS = ("numpy", "detach", "cpu", "cuda", "to", "float", "long", "dim", "numel", "unsqueeze", "permute")
 
 
 @RULE.judges
@@ -52,18 +51,18 @@ def judge(evidence: Evidence, facts: GpuToNumpy) -> Verdict | None:
 def _fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
     suffix = ".detach().cpu()" if culprit.requires_grad else ".cpu()"
     use, failed = routes.use_of(culprit), code_at(evidence.location)
-    callers = [code for span in evidence.stack if (code := code_at(span))]
-    cuts_gradient = culprit.requires_grad and failed is not None and gradients.may_reach_a_loss(failed, callers)
+    stack = [code for span in evidence.stack if (code := code_at(span))]
+    cuts_gradient = culprit.requires_grad and failed is not None and gradients.may_reach_a_loss(failed, stack)
     loses_writes = use is not None and failed is not None and aliasing.writes_through(failed, use)
     grade = Grade.UNSAFE if cuts_gradient or loses_writes else Grade.EXACT
     if failed is not None and cuts_gradient:
         yield from _stay_in_torch(failed, is_collection=use is None)
     if use is not None and failed is not None:
-        if not _may_be_an_array(use):
+        if not upstream.may_be_no_tensor(use, callers.index_around(evidence, use)):
             yield from _array_to_tensor(use, failed, culprit)
         if evidence.operation != "numpy" and isinstance(failed.node, ast.Call):
             yield Fix("copy the tensors to the CPU first", _move_arguments(evidence, failed, use, suffix), grade)
-        yield Fix("copy it to the CPU first", _copied(use, suffix), grade)
+        yield Fix("copy it to the CPU first", callers.guarded(evidence, use, suffix), grade)
     elif (holder := code_at(culprit.span)) is not None:
         collected = _when_collected(evidence, culprit, holder, ".item()" if culprit.shape == () else suffix)
         yield from (fix.at_most(grade) for fix in collected)
@@ -87,32 +86,9 @@ def _move_arguments(evidence: Evidence, call: Code, use: Code, suffix: str) -> r
     """The call would stop at each of its GPU tensors in turn."""
     on_gpu = {each.name for each in variables.visible(evidence, call) if each.kind == "tensor" and each.device != "cpu"}
     moved = [use, *(each for each in arguments(call) if each != use and dotted_name(each.node) in on_gpu)]
-    return tuple(edit for each in sorted(moved, key=lambda code: code.span) for edit in _copied(each, suffix))
-
-
-def _copied(use: Code, suffix: str) -> rewrites.Edits:
-    if (name := _may_be_an_array(use) or _may_be_a_number(use)) is None:
-        return rewrites.append(use, suffix)
-    is_tensor = spelled(use.file, "torch.is_tensor")
-    test = f"{is_tensor}({name})" if is_tensor else f'hasattr({name}, "cpu")'
-    text = f"{use.text}{suffix} if {test} else {use.text}"
-    return rewrites.replace_with(use, text if isinstance(use.parent_node, ast.Call | ast.keyword) else f"({text})")
-
-
-def _may_be_an_array(use: Code) -> str | None:
-    """The parameter behind the expression, if other callers could give it an array, which has no `.cpu()`."""
-    name = routes.parameter_with_other_callers(use)
-    nodes = [each.node for each in use.function.walk()] if name and use.function else []
-    demands = (each for each in nodes if isinstance(each, ast.Attribute) and each.attr in _ONLY_OF_TENSORS)
-    return None if any(root_name(each) == name for each in demands) else name
-
-
-def _may_be_a_number(use: Code) -> str | None:
-    """A sum that a function starts at a plain number. It is still one if the caller's loop is empty."""
-    if use.function is None or not isinstance(use.node, ast.Name) or isinstance(use.parent_node, ast.Attribute):
-        return None
-    starts = (bound.value.node for bound in definitions.bindings_in(use.function, use.text))
-    return use.text if any(type(getattr(start, "value", None)) in (int, float) for start in starts) else None
+    return tuple(
+        edit for each in sorted(moved, key=lambda code: code.span) for edit in callers.guarded(evidence, each, suffix)
+    )
 
 
 def _array_to_tensor(use: Code, failed: Code, culprit: Operand) -> Iterator[Fix]:

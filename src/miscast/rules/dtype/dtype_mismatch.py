@@ -14,7 +14,7 @@ from miscast.model.verdicts import Repair, Verdict
 from miscast.rules.dialects import cast_of
 from miscast.rules.drafts import draft
 from miscast.rules.dtype import keras_wrappers, unsupported_dtype
-from miscast.rules.edits import full_precision, hidden_bugs
+from miscast.rules.edits import hidden_bugs
 from miscast.rules.edits.casts import Cast, together
 from miscast.rules.edits.moves import assign_result
 from miscast.rules.registry import Rule
@@ -125,7 +125,6 @@ def _fixes(diagnosis: Diagnosis) -> Iterator[Fix]:
         yield from together([list(each.at_use()) for each in casts])
     else:
         yield from _negation(diagnosis)
-        yield from together([list(full_precision.on_entry(each.operand, each.dtype)) for each in casts])
         yield from hidden_bugs.floor_division(casts[0], Grade.KEEPS)
         yield from together([each.fixes() for each in casts])
         yield from _out_of_place(diagnosis)

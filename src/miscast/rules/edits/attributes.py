@@ -13,6 +13,7 @@ from miscast.rules.shared import spelling
 from miscast.source import definitions
 from miscast.source.definitions import Binding
 from miscast.source.files import Code
+from miscast.source.index import are_kin
 from miscast.source.syntax import argument, arguments, called_import, callee_name, dotted_name, receiver
 
 _LACKING = {
@@ -72,7 +73,7 @@ class Attribute:
 
     @cached_property
     def _program(self) -> list[Code]:
-        return callers.program_around(self._evidence, self._binding.target)
+        return list(callers.index_around(self._evidence, self._binding.target).walk())
 
     @cached_property
     def _uses(self) -> list[Code]:
@@ -83,7 +84,7 @@ class Attribute:
         return [
             code
             for code in named
-            if dotted_name(code.node) != f"self.{self._name}" or _are_kin(owner, code.enclosing(ast.ClassDef))
+            if dotted_name(code.node) != f"self.{self._name}" or are_kin(owner, code.enclosing(ast.ClassDef))
         ]
 
     def _other_values(self) -> Iterator[Code]:
@@ -128,16 +129,6 @@ class Attribute:
         if code.text in {"self", *models}:
             return True
         return any(self._is_a_model(value, depth + 1) for value in _values_of(code, self._program))
-
-
-def _are_kin(owner: Code | None, other: Code | None) -> bool:
-    def names(code: Code | None) -> list[str]:
-        node = code.node if code else None
-        if not isinstance(node, ast.ClassDef):
-            return [""]
-        return [node.name, *(ast.unparse(base).rpartition(".")[2] for base in node.bases)]
-
-    return names(owner)[0] in names(other) or names(other)[0] in names(owner)
 
 
 def _needs_a_builtin(use: Code, container: str) -> bool:

@@ -3,13 +3,16 @@
 import ast
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from miscast.model.evidence import Evidence
 from miscast.model.places import Edit, Span
-from miscast.source import definitions, neighbours
+from miscast.source import definitions, neighbours, rewrites, upstream
 from miscast.source.certainty import is_always_bound
-from miscast.source.files import Code, source_file
-from miscast.source.syntax import imports
+from miscast.source.files import Code, SourceFile, source_file
+from miscast.source.index import Index
+from miscast.source.rewrites import Edits
+from miscast.source.syntax import imports, spelled
 
 _NAME = re.compile(r"(?<![\w.\"'])[A-Za-z_]\w*(?![\w=\"'])")
 
@@ -27,10 +30,23 @@ def are_respected_by(edits: Sequence[Edit]) -> bool:
     return True
 
 
-def program_around(evidence: Evidence, place: Code) -> list[Code]:
-    """All the code that may use what is defined at `place`: its file, those of the failed call, and their imports."""
+def index_around(evidence: Evidence, place: Code) -> Index:
+    """Of the code that may use what is defined at `place`: its file, the failed call's, and their imports."""
     files = [place.file, *(source_file(span.file) for span in evidence.stack)]
-    return [code for file in neighbours.with_imports(files) for code in file.walk()]
+    return _index_of(tuple(dict.fromkeys(files)))
+
+
+def guarded(evidence: Evidence, use: Code, suffix: str) -> Edits:
+    """A tensor's method for the expression, which leaves alone what other callers may bring in place of a tensor."""
+    if not upstream.may_be_no_tensor(use, index_around(evidence, use)):
+        return rewrites.append(use, suffix)
+    is_tensor = spelled(use.file, "torch.is_tensor")
+    return rewrites.append_if(use, suffix, f"{is_tensor}({use.text})" if is_tensor else f'hasattr({use.text}, "cpu")')
+
+
+@lru_cache(maxsize=4)
+def _index_of(files: tuple[SourceFile, ...]) -> Index:
+    return Index(neighbours.with_imports(files))
 
 
 def _orphans_a_parameter(function: Code, edits: Sequence[Edit]) -> bool:
@@ -38,7 +54,7 @@ def _orphans_a_parameter(function: Code, edits: Sequence[Edit]) -> bool:
     written = {name for edit in edits for name in _NAME.findall(edit.text)}
     for name in set(definitions.parameter_names(function)) - written - {"self", "cls"}:
         reads = [each.span for each in function.walk() if isinstance(each.node, ast.Name) and each.node.id == name]
-        if reads and all(any(_covers(edit.span, read) for edit in edits) for read in reads):
+        if reads and all(any(edit.span.covers(read) for edit in edits) for read in reads):
             return True
     return False
 
@@ -47,11 +63,3 @@ def _statement_at(span: Span) -> Code | None:
     statements = (code for code in source_file(span.file).walk() if isinstance(code.node, ast.stmt))
     around = [code for code in statements if code.span.line <= span.line <= code.span.end_line]
     return around[-1] if around else None
-
-
-def _covers(outer: Span, inner: Span) -> bool:
-    return (
-        outer.file == inner.file
-        and (outer.line, outer.column) <= (inner.line, inner.column)
-        and (inner.end_line, inner.end_column) <= (outer.end_line, outer.end_column)
-    )

@@ -9,10 +9,10 @@ from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
-from miscast.rules.edits import integer_readers, variables
+from miscast.rules.edits import callers, variables
 from miscast.rules.shared import routes, spelling
 from miscast.rules.shared.origins import Origin
-from miscast.source import rewrites
+from miscast.source import rewrites, upstream
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop
 from miscast.source.rewrites import Edits
@@ -20,6 +20,7 @@ from miscast.source.syntax import (
     arguments,
     called_import,
     callee_name,
+    is_plain_reference,
     keyword,
     receiver,
     root_name,
@@ -69,32 +70,12 @@ class Cast:
     def _grade_along(self, route: Sequence[Hop]) -> Grade:
         """Of a cast at the start of the route. It is sure to keep the results if nothing else sees a difference."""
         before, after = self.operand.dtype, self.dtype
-        if self._may_spoil_unseen_readers(route):
-            return Grade.UNSAFE
         if routes.shares_an_array(route):
             return Grade.IF_SAME
         if (before, after) == ("int32", "int64"):
             return Grade.KEEPS
         is_alone = routes.is_untouched(route) and not routes.has_other_readers(route)
         return Grade.KEEPS if is_alone else Grade.IF_SAME
-
-    def _may_spoil_unseen_readers(self, route: Sequence[Hop]) -> bool:
-        """No comparison sees a branch that was not taken, or an array on its way into a file of text."""
-        origin, values = self.origin, self.operand.values
-        is_narrowed = dtypes.is_narrower_float(self.dtype, self.operand.dtype)
-        is_made_float = dtypes.is_integer(self.operand.dtype) and dtypes.is_float(self.dtype)
-        if not (is_narrowed or is_made_float) or routes.use_of(self.operand) is None:
-            return False
-        if integer_readers.are_beside(route):
-            return True
-        if not is_narrowed:
-            return False
-        if routes.takes_a_column(route) and routes.has_other_readers(route):
-            return True  # the values of the other columns were never seen
-        if values is not None and values.magnitude > LARGEST_PLAIN_VALUE:
-            return not route or routes.has_other_readers(route)
-        is_an_array = origin is not None and origin.is_array and route is origin.route
-        return is_an_array and routes.has_other_readers(route)
 
     @property
     def _has_to_hold_fractions(self) -> bool:
@@ -148,11 +129,29 @@ class Cast:
             yield Fix(summary, edits, self._grade_at_origin(self.origin) if self.origin and is_origin else Grade.KEEPS)
             edits = spelling.cast(use, self.dtype, variable, self.evidence.framework)
         yield Fix(summary, edits, Grade.EXACT)
+        if self.evidence.framework == "torch":
+            yield from (Fix(summary, each, Grade.EXACT) for each in self._only_where_it_fails(use))
+
+    def _only_where_it_fails(self, use: Code) -> Iterator[Edits]:
+        """For a place that other values come to, or in a program with other precisions: casts that leave those be."""
+        if self.anchor is not None and (like := variables.dtype_of_the_anchor(self.evidence, use, self.anchor)):
+            yield callers.guarded(self.evidence, use, f".to({like})")
+        suffix, before = spelling.torch_cast(use.file, self.dtype), spelling.literal(use.file, self.operand.dtype)
+        if suffix and before:
+            is_tensor = not upstream.may_be_no_tensor(use, callers.index_around(self.evidence, use))
+            test = (
+                f"{use.text}.dtype"
+                if is_tensor and is_plain_reference(use.node)
+                else f'getattr({use.text}, "dtype", None)'
+            )
+            yield rewrites.append_if(use, suffix, f"{test} == {before}")
 
     def _on_the_way(self) -> Iterator[Fix]:
         origin = self.origin
         if origin is None or self.operand.dtype == "bool" or origin.step.how is How.LAYER:
             return
+        if self.operand.role is Role.DESTINATION and (self.operand.is_view or self.operand.is_shared):
+            return  # the write would go to a copy
         route = origin.route
         if origin.is_array:  # only what comes after the conversion is a tensor
             converted = code_at(origin.step.stack[0])
@@ -245,19 +244,6 @@ class Cast:
                 and models & set(map(root_name, receivers))
             ):
                 return given[0]
-        return self._dtype_of_a_switched_model(place)
-
-    def _dtype_of_a_switched_model(self, place: Code) -> str | None:
-        """For a model that a branch casts to another precision, as in `if args.half: model.half()`."""
-        holder = self.anchor.holder if self.anchor else None
-        if holder is None or holder.kind != "parameter" or self._is_weight:
-            return None
-        models = {each.name for each in variables.visible(self.evidence, place) if each.kind == "model"}
-        called = {root_name(code.node) for span in self.evidence.stack if (code := code_at(span))}
-        for call in place.file.walk():
-            model = receiver(call) if callee_name(call.node) in ("half", "double", "bfloat16") else None
-            if model is not None and model.text in models & called and call.enclosing(ast.If, ast.IfExp):
-                return f"next({model.text}.parameters()).dtype"
         return None
 
     def _cast(self, code: Code, variable: str | None) -> Edits:

@@ -9,7 +9,7 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.methods import CONVERSIONS
 from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
-from miscast.rules.edits import cpu_readers, variables
+from miscast.rules.edits import callers, cpu_readers, variables
 from miscast.rules.edits.variables import BARE_CUDA, move_suffix
 from miscast.rules.shared import routes, spelling
 from miscast.rules.shared.origins import Origin
@@ -25,7 +25,6 @@ from miscast.source.syntax import (
     is_plain_reference,
     keyword,
     receiver,
-    spelled,
     statements_after,
 )
 
@@ -47,7 +46,6 @@ class Move:
     origin: Origin | None
     device: str
     anchor: Operand | None = None
-    may_be_a_number: bool = False  # in another run, so that it has no `.to`
 
     def fixes(self) -> list[Fix]:
         return [fix for fix in self._candidates() if fix.grade is not Grade.UNSAFE]
@@ -61,8 +59,6 @@ class Move:
         route = self.origin.route if self.origin else ()
         whole = [*self._when_loaded(), *self._at_origin()]
         whole = [fix.at_most(self._grade_along(route)) for fix in whole]
-        if self.may_be_a_number:
-            return [*self.at_use(), *whole]
         if routes.takes_a_part(route):
             return [*found, *self._on_the_way(), *self.at_use(), *(fix.at_most(Grade.IF_SAME) for fix in whole)]
         return [*found, *whole, *self._on_the_way(), *self.at_use()]
@@ -76,10 +72,7 @@ class Move:
         use = routes.use_of(self.operand)
         if use is not None and not routes.is_written(self.operand, use):
             for expression in ['"cpu"'] if self.device == "cpu" else self._expressions(use)[:1]:
-                edits = rewrites.append(use, _suffix(expression, use))
-                if self.may_be_a_number and (convert := spelled(use.file, "torch.as_tensor")):
-                    device = '"cuda"' if expression == BARE_CUDA else expression
-                    edits = rewrites.surround(use, f"{convert}(", f", device={device})")
+                edits = callers.guarded(self.evidence, use, _suffix(expression, use))
                 yield Fix(f"move it to {self._there} for this use", edits, Grade.EXACT)
 
     def _at_origin(self) -> Iterator[Fix]:
@@ -121,9 +114,7 @@ class Move:
         settled = routes.settled_places(route)
         for at, hop in enumerate(route):
             if hop.binding is not None and _unpacks(hop):
-                grade = self._grade_beside(
-                    cpu_readers.are_beside(self.evidence, route[at + 1 :]) or self._is_read_on_cpu(hop.binding)
-                )
+                grade = self._grade_beside(hop.binding.target)
                 yield from (fix.at_most(grade) for fix in self._after_unpacking(hop.binding))
             elif hop.code in settled:
                 for expression in self._expressions(hop.code)[:1]:
@@ -150,7 +141,7 @@ class Move:
         on_cpu = {
             each.text
             for each in (group or target).walk()
-            if isinstance(each.node, ast.Name) and cpu_readers.is_read_on_cpu(each, set())
+            if isinstance(each.node, ast.Name) and cpu_readers.would_see(self.evidence, each)
         }
         wanted = [name for name in wanted if name == target.text or name not in on_cpu]
         for expression in self._expressions(following)[:1]:
@@ -178,7 +169,7 @@ class Move:
                 moved = f'value{suffix} if hasattr(value, "to") else value'  # a later batch may hold more than tensors
                 whole = f"{{key: {moved} for key, value in {code.text}.items()}}"
                 line = f"{code.text} = " + (f"{code.text}.to({expression})" if kind == "movable batch" else whole)
-                grade = self._grade_beside(self._is_read_on_cpu(bound))
+                grade = self._grade_beside(bound.target)
                 yield Fix(f"move the whole batch to {self._there}", _insert_after_binding(bound, line), grade)
                 return
 
@@ -202,18 +193,14 @@ class Move:
         """A move keeps every value, but not the memory that a view shares, and it may take more than the use needs."""
         is_a_view = bool(route) and isinstance(route[0].code.node, ast.Subscript) and routes.has_other_readers(route)
         is_doubtful = is_a_view or routes.shares_an_array(route) or routes.may_take_a_part(route)
-        beside = self._grade_beside(cpu_readers.are_beside(self.evidence, route))
+        beside = self._grade_beside(route[0].code) if route else Grade.KEEPS
         return min(beside, Grade.IF_SAME if is_doubtful else Grade.KEEPS)
 
-    def _grade_beside(self, has_cpu_readers: bool) -> Grade:
+    def _grade_beside(self, moved: Code) -> Grade:
         """Where the use itself cannot be edited, the run has to show that the other readers still work."""
-        if not has_cpu_readers or self.operand.device != "cpu":
+        if self.operand.device != "cpu" or not cpu_readers.would_see(self.evidence, moved):
             return Grade.KEEPS
         return Grade.UNSAFE if any(self.at_use()) else Grade.IF_SAME
-
-    def _is_read_on_cpu(self, binding: Binding) -> bool:
-        route = self.origin.route if self.origin else ()
-        return cpu_readers.is_read_on_cpu(binding.target, {hop.code for hop in route})
 
     def _expressions(self, place: Code) -> list[str]:
         return variables.device_expressions(self.evidence, place, self.device, self.anchor)

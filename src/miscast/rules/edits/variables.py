@@ -10,8 +10,9 @@ from miscast.model.origins import How
 from miscast.model.scopes import Variable
 from miscast.source import definitions
 from miscast.source.certainty import is_always_bound, may_be_none
+from miscast.source.downstream import REARRANGING
 from miscast.source.files import Code, code_at, source_file
-from miscast.source.syntax import arguments, callee_name, dotted_name, is_plain_reference, root_name
+from miscast.source.syntax import arguments, callee_name, dotted_name, is_plain_reference, receiver, root_name
 
 BARE_CUDA = '"cuda"'
 """Stands for `.cuda()` in a script that already calls it unconditionally."""
@@ -74,6 +75,24 @@ def dtype_expression(evidence: Evidence, place: Code, dtype: str, anchor: Operan
     named = [each.name for each in here if each.kind == "dtype"]
     borrowed = [f"{name}.dtype" for name in _tensor_names(here, place, anchor)] if place.function else []
     return next(iter([*borrowed, *named] if place.enclosing(ast.ClassDef) else [*named, *borrowed]), None)
+
+
+def dtype_of_the_anchor(evidence: Evidence, use: Code, anchor: Operand) -> str | None:
+    """An expression for the dtype that the other operand has, in this run and in any other."""
+    met, call = code_at(anchor.span), code_at(evidence.stack[0]) if evidence.stack else None
+    if met is not None and anchor.is_span_exact:
+        while callee_name(met.node) in REARRANGING - {"to"} and (rearranged := receiver(met)):
+            met = rearranged
+        return f"{met.text}.dtype" if is_plain_reference(met.node) else None
+    layer = call.at(call.node.func) if call is not None and isinstance(call.node, ast.Call) else None
+    is_a_weight = (
+        anchor.holder is not None and anchor.holder.kind == "parameter" and anchor.holder.model_dtype == anchor.dtype
+    )
+    return (
+        f"next({layer.text}.parameters()).dtype"
+        if is_a_weight and layer and layer == met and is_plain_reference(layer.node)
+        else None
+    )
 
 
 def move_suffix(expression: str) -> str:

@@ -5,18 +5,11 @@ from collections.abc import Sequence
 
 from miscast.model.operands import Operand, Role
 from miscast.source import definitions
+from miscast.source.downstream import REARRANGING
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop
 from miscast.source.syntax import argument, arguments, callee_name, dotted_name, root_name
 
-_REARRANGING = frozenset({
-    "view", "reshape", "squeeze", "unsqueeze", "flatten", "ravel", "t", "transpose", "permute", "expand",
-    "expand_as", "repeat", "tile", "contiguous", "clone", "detach", "copy", "to", "cuda", "cpu", "pin_memory",
-    "stack", "cat", "concatenate", "pad_sequence", "triu", "tril", "array", "asarray", "from_numpy", "tensor",
-    "as_tensor", "Variable", "DataLoader", "TensorDataset", "Subset", "random_split", "train_test_split",
-    "enumerate", "zip", "iter", "next", "list", "tuple", "tqdm", "to_numpy", "device_put", "expand_dims",
-    "swapaxes",
-})  # fmt: skip
 _SHARING = ("from_numpy", "as_tensor", "frombuffer")
 _SIZES = ("shape", "size", "ndim", "dim", "numel", "dtype", "device")
 
@@ -37,7 +30,7 @@ def computes(hop: Hop, earlier: Hop | None) -> bool:
     node = hop.code.node
     if isinstance(node, ast.Call):
         was_entered = earlier is not None and (earlier.call is hop or earlier.code.function != hop.code.function)
-        return not was_entered and callee_name(node) not in _REARRANGING
+        return not was_entered and callee_name(node) not in REARRANGING
     return isinstance(node, (ast.BinOp, ast.Compare, ast.UnaryOp))
 
 

@@ -1,0 +1,167 @@
+"""The code that a candidate edit concerns, and that no comparison of runs could vouch for.
+
+An edit before the point of use changes the value for its other readers, and any edit is applied to the other values
+that may come by. A run shows only the branches that it took, and only on its own data.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from miscast.fix.edited_program import EditedProgram
+from miscast.fix.proof import Step, faults_of
+from miscast.fix.trials import Trial
+from miscast.model import dtypes
+from miscast.model.methods import CONVERSIONS, DTYPE_OF_METHOD
+from miscast.model.places import Span
+from miscast.source import downstream, upstream
+from miscast.source.definitions import ELEMENT
+from miscast.source.downstream import Read
+from miscast.source.files import Code
+from miscast.source.flow import Hop
+from miscast.source.syntax import arguments, called_import, callee_name, imported_name, keyword, receiver
+
+_LOSS = re.compile(r"loss|entropy")
+_OTHER_PRECISION = re.compile(r"\b(half|double|b?float16|float64|mixed_\w+)\b")
+_TAKING_A_PRECISION = ("to", "type", "set_default_dtype", "set_global_policy")
+_FOLLOWS_A_DTYPE = re.compile(r"dtype(?!=)|type_as")
+
+
+class Exposure:
+    def __init__(self, trial: Trial, step: Step) -> None:
+        self._fault, self._program = step.fault, EditedProgram(trial, step)
+        self._index, self._calls = self._program.index, self._program.calls
+        self._sources = upstream.Sources(self._index)
+        self._follows_a_dtype = any(_FOLLOWS_A_DTYPE.search(edit.text) for edit in step.fix.edits)
+        self._repaired_lines = _repaired_lines(trial, step)
+        # An edit that is meant to change the results is meant for every reader.
+        is_judged = step.fault.kind in ("dtype", "device") and not step.fix.grade.changes_results
+        self.concerned = list(dict.fromkeys(self._concerned())) if is_judged else []
+
+    def unreached(self) -> list[Span]:
+        """In the original files."""
+        return sorted(self._program.original(code) for code in self.concerned if not self._program.has_run(code))
+
+    def _concerned(self) -> Iterator[Code]:
+        for changed in self._program.changed():
+            if not any(map(changed.contains, self._calls[:1])):
+                yield from self._other_readers(changed)
+                yield from self._lost_writes(changed)
+            yield from self._other_values(changed)
+        if dtypes.is_float(self._fault.wanted or "") and not self._follows_a_dtype:
+            yield from filter(self._may_switch_precision, self._index.walk())
+
+    def _other_readers(self, changed: Code) -> Iterator[Code]:
+        """A move keeps the values, so it is enough that a reader ran. A cast may spoil other data than this run's."""
+        keeps_values = self._fault.kind == "device" or (self._fault.got, self._fault.wanted) == ("int32", "int64")
+        for read in downstream.reads(changed, self._index, self._is_like_the_failed_call):
+            is_seen = keeps_values and self._program.has_run(read.value)
+            is_in_a_dataset = self._fault.kind == "device" and downstream.gathers_samples(read)
+            if not is_seen and (is_in_a_dataset or not read.only_rearranges):
+                yield read.value
+
+    def _is_like_the_failed_call(self, read: Read) -> bool:
+        """Whether the reader is indifferent to the edit, or wants it as much as the call that failed."""
+        if self._fault.kind == "device" and downstream.leaves_its_device(read):
+            return True
+        if self._index.functions_run_by(read.by):
+            return False  # what the function does with it decides
+        span = self._program.original(read.by)
+        is_repaired = not read.only_rearranges and (span.file, span.line) in self._repaired_lines
+        return is_repaired or any(read.by == call or self._calls_the_same(read, call) for call in self._calls)
+
+    def _calls_the_same(self, read: Read, failed: Code) -> bool:
+        """Whether the value goes to the same model or loss, as a validation loop gives it."""
+        if not (isinstance(read.by.node, ast.Call) and isinstance(failed.node, ast.Call)):
+            return False
+        callee, other = read.by.at(read.by.node.func), failed.at(failed.node.func)
+        if imported_name(other):
+            return imported_name(callee) == imported_name(other) and bool(_LOSS.search(other.text))
+        if callee_name(read.by.node) != callee_name(failed.node) and receiver(read.by):
+            return False
+        if not (makers := self._makers_of(callee)) or not makers <= self._makers_of(other):
+            return False
+        conversions = (code for code in self._index.walk() if callee_name(code.node) in CONVERSIONS)
+        unseen = (receiver(code) for code in conversions if not self._program.has_run(code))
+        return not any(model and model.text in (callee.text, other.text) for model in unseen)
+
+    def _makers_of(self, model: Code) -> set[Code]:
+        def is_call(hop: Hop) -> bool:
+            return isinstance(hop.code.node, ast.Call)
+
+        return {hop.code for hop in self._sources.back_from(model, stop=is_call) if is_call(hop)}
+
+    def _lost_writes(self, changed: Code) -> Iterator[Code]:
+        """A conversion copies, so a later write to one side is lost on the other. At the use the copy is brief."""
+        source = receiver(changed) if callee_name(changed.node) in CONVERSIONS else None
+        if source is None or any(call.contains(changed) for call in self._calls[:1]):
+            return
+
+        def copies(hop: Hop) -> bool:
+            node = hop.code.node
+            return isinstance(node, ast.BinOp) or (isinstance(node, ast.Call) and not downstream.may_share(hop.code))
+
+        for shared in [hop.code for hop in self._sources.back_from(source, stop=copies) if hop.binding]:
+            for read in downstream.reads(shared, self._index, lambda read: not (read.writes or read.only_rearranges)):
+                is_earlier = read.value.function == changed.function and read.value.span < changed.span
+                yield from [read.value] if read.writes and not is_earlier else []
+
+    def _other_values(self, changed: Code) -> Iterator[Code]:
+        """Those that the conversion would be applied to, though they may be right as they are."""
+        node = changed.node
+        given = changed.at(node.operand) if isinstance(node, ast.UnaryOp) else receiver(changed)
+        if given is not None and callee_name(node) in CONVERSIONS and upstream.may_be_no_tensor(given, self._index):
+            yield changed
+        given = given or next(iter(arguments(changed)), None)
+        if given is None or self._fault.kind == "device" or self._follows_a_dtype or self._feeds_one_layer(changed):
+            return
+        for hop in self._sources.back_from(given, stop=lambda hop: _settles_its_dtype(hop.code)):
+            is_one_of_several = hop.path[:1] == (ELEMENT,) and _holds_unlike_things(hop.code)
+            if is_one_of_several or not (changed.contains(hop.code) or self._program.has_run(hop.code)):
+                yield hop.code
+
+    def _feeds_one_layer(self, changed: Code) -> bool:
+        """A layer takes floats in its own precision only, so no other input was right as it was."""
+        call = changed.parent
+        if call is None or call not in self._calls[:1] or arguments(call)[:1] != [changed]:
+            return False
+        layer = call.at(getattr(call.node, "func", call.node))
+        return (
+            dtypes.is_float(self._fault.wanted or "") and not imported_name(layer) and len(self._makers_of(layer)) == 1
+        )
+
+    def _may_switch_precision(self, call: Code) -> bool:
+        """Whether in another run the call could give the other operands another precision."""
+        name = callee_name(call.node)
+        if name is None or "autocast" in name or called_import(call).startswith("numpy"):
+            return False
+        if name in DTYPE_OF_METHOD:
+            return bool(_OTHER_PRECISION.fullmatch(name)) and not self._program.has_run(call)
+        given = [each for each in (keyword(call, "dtype"), keyword(call, "torch_dtype")) if each]
+        given += arguments(call) if name in _TAKING_A_PRECISION else []
+        for choice in (hop.code for each in given for hop in self._sources.back_from(each)):
+            if callee_name(choice.node) == "getattr" and "device" not in choice.text:
+                return True
+            if isinstance(choice.node, ast.Attribute | ast.Constant) and _OTHER_PRECISION.search(choice.text):
+                is_looked_up = isinstance(choice.parent_node, ast.Dict)
+                if is_looked_up or not (self._program.has_run(call) and self._program.has_run(choice)):
+                    return True
+        return False
+
+
+def _repaired_lines(trial: Trial, step: Step) -> set[tuple[str, int]]:
+    """Of the other calls that the reference had to repair. A finding counts them, and does not list them."""
+    lines = {(series.file, series.line) for series, _ in trial.results.digests if series.channel == "call"}
+    unlike = (fault.location for fault in faults_of(trial) if fault.wanted != step.fault.wanted)
+    return lines - {(span.file, span.line) for span in (step.fault.location, *unlike) if span}
+
+
+def _settles_its_dtype(code: Code) -> bool:
+    declared = keyword(code, "dtype")
+    return callee_name(code.node) in DTYPE_OF_METHOD or bool(declared and imported_name(declared))
+
+
+def _holds_unlike_things(code: Code) -> bool:
+    """Whether a collection that is written out has computed elements, of which a run may have taken only some."""
+    parts = code.node.values if isinstance(code.node, ast.Dict) else getattr(code.node, "elts", ())
+    return sum(not isinstance(part, ast.Constant | ast.UnaryOp | ast.List) for part in parts) > 1
