@@ -1,6 +1,6 @@
 """The rules' pages, which say what rules there are without loading any.
 
-A page is `rules/KIND/NAME.md`: a title, a paragraph on what, more on why, then a wrong and a right example.
+A page, `rules/KIND/NAME.md`, has a title, a paragraph on what, more on why, and a diff from wrong to right.
 """
 
 import os

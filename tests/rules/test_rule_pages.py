@@ -48,7 +48,8 @@ def test_the_reference_is_made_from_the_pages():
 
 @pytest.mark.parametrize("rule", catalog.names())
 def test_the_examples_do_what_the_page_says(rule, miscast, write, request):
-    wrong, right = re.findall(r"^```python\n(.*?)^```", catalog.page(rule), re.DOTALL | re.MULTILINE)
+    (diff,) = re.findall(r"^```diff\n(.*?)^```", catalog.page(rule), re.DOTALL | re.MULTILINE)
+    wrong, right = ("".join(f"{line[1:]}\n" for line in diff.splitlines() if line[:1] != other) for other in "+-")
     options = re.match(r"(?:# miscast run (.*))?", wrong)[1] or ""
     run = miscast
     if framework := re.search(r"^import (tensorflow|jax)", wrong, re.MULTILINE):
@@ -65,7 +66,7 @@ def test_explain_prints_a_page(bare_miscast):
     outcome = bare_miscast("explain", "gpu-to-numpy")
     assert outcome.status == 0
     assert outcome.stdout.startswith("gpu-to-numpy\n\nA tensor on a GPU")
-    assert "\n    print(scores.cpu().numpy())\n" in outcome.stdout
+    assert "\n    +print(scores.cpu().numpy())\n" in outcome.stdout
 
 
 def test_explain_suggests_the_nearest_rule(bare_miscast):

@@ -19,6 +19,9 @@ def test_the_data_is_blamed_and_not_the_layer(call_in):
         ("add", (4, 1, 3), (4, 3), "the shapes differ only by an axis of size 1"),
         ("add", (4, 3), (3, 4), "the shapes have the same sizes in another order"),
         ("add", (4, 3), (5, 3), "check what each axis of `b` means"),
+        ("cross", (3, 2), (3, 2), "check what each axis of `b` means"),
+        ("__matmul__", (3, 2), (3, 2), "the last axis of the left side must be as long as the right side's rows"),
+        ("bmm", (2, 3, 4), (5, 4, 3), "check what each axis of `b` means"),
     ],
 )
 def test_the_advice_fits_the_shapes(call_in, operation, left, right, advice):

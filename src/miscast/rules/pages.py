@@ -1,7 +1,5 @@
 """Prints docs/rules.md."""
 
-import re
-
 from miscast.catalog import names, page, summary
 
 _INTRODUCTION = """\
@@ -9,8 +7,8 @@ _INTRODUCTION = """\
 
 # Rules
 
-`miscast explain RULE` prints any of these pages. To turn a rule off, see [settings.md](settings.md). An example that
-needs options names them in its first line.
+`miscast explain RULE` prints any of these pages. To turn a rule off, see [settings.md](settings.md). In an example, `-`
+marks the wrong lines and `+` the right ones, and a first comment gives the options that it needs.
 
 | Rule | Finds |
 | --- | --- |
@@ -19,7 +17,7 @@ needs options names them in its first line.
 
 def reference() -> str:
     rows = "".join(f"| [`{rule}`](#{rule}) | {summary(rule)} |\n" for rule in names())
-    sections = (re.sub(r"\A#|^##", r"#\g<0>", page(rule), flags=re.MULTILINE) for rule in names())
+    sections = (f"#{page(rule)}" for rule in names())
     return "\n".join([_INTRODUCTION + rows, *sections])
 
 

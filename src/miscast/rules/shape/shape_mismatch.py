@@ -13,6 +13,8 @@ from miscast.rules.shared import origins, wording
 
 RULE = Rule("shape-mismatch", "shape")
 _STATES = ("hx", "hidden")
+_PRODUCTS = ("matmul", "mm", "bmm", "mv")
+_INNER_AXES = "the last axis of the left side must be as long as the right side's rows; one may need transposing"
 _ADVICE_BY_MESSAGE = {
     "Expected hidden": (
         "the state must be (layers, batch, width); if the input has its batch first, pass `batch_first=True`"
@@ -23,9 +25,7 @@ _ADVICE_BY_MESSAGE = {
     "vmap got inconsistent": (
         "the mapped axes must have one size; give `None` in `in_axes` for an argument that is not batched"
     ),
-    "contracting dimensions": (
-        "the last axis of the left side must be as long as the right side's rows; one may need transposing"
-    ),
+    "contracting dimensions": _INNER_AXES,
 }
 
 
@@ -34,7 +34,7 @@ def judge(evidence: Evidence, facts: ShapeFault) -> Verdict | None:
     shaped = [operand for operand in evidence.operands if operand.shape is not None]
     if all(operand.role is Role.WEIGHT for operand in shaped):
         return None
-    culprit, other = _sides(shaped, evidence)
+    culprit, other = _sides(shaped)
     name = wording.name_of(culprit, evidence)
     operation = f"`{evidence.layer}`" if evidence.layer and not evidence.is_direct else wording.operation_of(evidence)
     message = f"{name} has shape {_shape(culprit)}, which "
@@ -59,7 +59,7 @@ def judge(evidence: Evidence, facts: ShapeFault) -> Verdict | None:
     return Verdict(finding, refusal="a shape cannot be repaired without knowing what each axis means")
 
 
-def _sides(shaped: list[Operand], evidence: Evidence) -> tuple[Operand, Operand | None]:
+def _sides(shaped: list[Operand]) -> tuple[Operand, Operand | None]:
     weight = next((each for each in shaped if each.role is Role.WEIGHT), None)
     data = [each for each in shaped if each.role is not Role.WEIGHT] or shaped
     named = [each for each in data[1:] if each.role is not Role.DATA or each.parameter in _STATES]
@@ -95,12 +95,24 @@ def _from_shapes(culprit: Operand, other: Operand, evidence: Evidence) -> str | 
         if 1 in shape[1:]:
             return f"class labels have no class axis; remove it with `.squeeze({shape.index(1, 1)})`"
         return "class labels are indices, one for each sample; for one-hot labels use `.argmax(dim=1)`"
+    if _inner_axes_differ(evidence):
+        return _INNER_AXES
+    if shape == wanted:
+        return None
     if [size for size in shape if size != 1] == [size for size in wanted if size != 1]:
         remedy = f"add it with {dialect.adds_an_axis}, or remove it with `squeeze`"
         return f"the shapes differ only by an axis of size 1; {remedy}"
     if sorted(map(str, shape)) == sorted(map(str, wanted)):
         return f"the shapes have the same sizes in another order; use {dialect.reorders_axes}"
     return None
+
+
+def _inner_axes_differ(evidence: Evidence) -> bool:
+    shapes = [operand.shape for operand in evidence.operands if operand.shape]
+    if evidence.operation.strip("_") not in _PRODUCTS or len(shapes) != 2:
+        return False
+    columns, rows = shapes[0][-1], shapes[1][-2:][0]
+    return None not in (columns, rows) and columns != rows
 
 
 def _shape(operand: Operand) -> str:
