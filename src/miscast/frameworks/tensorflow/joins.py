@@ -80,7 +80,7 @@ def _evidence(parts: Sequence[Any], at: int, frames: list[Frame]) -> Evidence:
         name = f"`{text}`" if code and (text := short_text(code)) else f"dataset {number}"
         component = f"component `{path_text(path)}`" if path else "each element"
         operands.append(replace(operand, description=f"{component} of {name}"))
-    kinds = sorted({each.dtype for each in operands}, key=lambda dtype: (dtypes.value_range(dtype)[1], dtype))[::-1]
+    kinds = sorted({each.dtype for each in operands}, key=lambda dtype: (dtypes.breadth(dtype), dtype))[::-1]
     remedies = tuple(
         Repair(tuple(Conversion(number, kind) for number, each in enumerate(operands) if each.dtype != kind))
         for kind in kinds
@@ -95,7 +95,7 @@ def _evidence(parts: Sequence[Any], at: int, frames: list[Frame]) -> Evidence:
 
 def _differ_in_width_only(kinds: Sequence[str]) -> bool:
     """Raw pixels in one dataset and scaled ones in another also differ in dtype, and a cast would hide that."""
-    lowest = [dtypes.value_range(kind)[0] for kind in kinds]
+    lowest = [dtypes.value_range(kind)[0] for kind in filter(dtypes.is_integer, kinds)]
     return all(map(dtypes.is_float, kinds)) or (all(map(dtypes.is_integer, kinds)) and lowest[0] == min(lowest))
 
 

@@ -90,7 +90,7 @@ def remedies_towards(slots: Sequence[Slot], targets: Sequence[str]) -> tuple[Rep
     is_chosen = any((link := tags.link_of(each.value)) and link.operation in _CHOOSE_THEIR_DTYPE for each in slots)
     remedies = (
         Repair(tuple(Conversion(at, dtype) for at, slot in enumerate(slots) if dtype_of(slot.value) != dtype))
-        for dtype in sorted(targets, key=lambda dtype: dtypes.value_range(dtype)[1], reverse=not is_chosen)
+        for dtype in sorted(targets, key=dtypes.breadth, reverse=not is_chosen)
     )
     return tuple(remedy for remedy in remedies if remedy.conversions)
 

@@ -20,6 +20,7 @@ from miscast.rules.edits.moves import assign_result
 from miscast.rules.registry import Rule
 from miscast.rules.shared import origins, remedies, routes, wording
 from miscast.rules.shared.origins import Origin
+from miscast.rules.shared.remedies import Firmness
 from miscast.rules.shared.wording import name_of
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
@@ -121,7 +122,9 @@ def _fixes(diagnosis: Diagnosis) -> Iterator[Fix]:
     yield from assign_result(code_at(culprit.discarded))
     if diagnosis.remedy.result_dtype is not None:
         yield from unsupported_dtype.detour(diagnosis.evidence, casts, diagnosis.remedy.result_dtype)
-    elif remedies.firmness(culprit) == 100:  # the model is right as it is, and only this use needs another form
+    elif (
+        remedies.firmness(culprit) is Firmness.WEIGHT
+    ):  # the model is right as it is, and only this use needs another form
         yield from together([list(each.at_use()) for each in casts])
     else:
         yield from _negation(diagnosis)

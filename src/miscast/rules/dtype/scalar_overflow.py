@@ -23,7 +23,7 @@ RULE = Rule("scalar-overflow", "dtype")
 
 @RULE.judges
 def judge(evidence: Evidence, facts: ScalarOverflow) -> Verdict | None:
-    if not evidence.operands:
+    if not evidence.operands or not dtypes.has_range(evidence.operands[0].dtype):
         return None
     culprit = evidence.operands[0]
     name, origin = wording.name_of(culprit, evidence), origins.dtype_origin(evidence, culprit)

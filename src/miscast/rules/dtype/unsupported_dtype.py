@@ -50,7 +50,7 @@ def judge_no_float64(evidence: Evidence, facts: NoFloat64) -> Verdict | None:
     advice = "use float32 for everything that goes to this device"
     if position is None:
         message = f"{wording.operation_of(evidence)} would make a float64 tensor on mps, which has no float64"
-        fixes = list(_ask_for_float32(evidence, call)) if call is not None and evidence.is_direct else []
+        fixes = list(_ask_for_float32(call)) if call is not None and evidence.is_direct else []
         place = evidence.location
         return Verdict(
             draft(
@@ -91,11 +91,11 @@ def judge_factory(evidence: Evidence) -> Verdict | None:
     if call is None or not re.search("floating.point|not implemented for", evidence.message or ""):
         return None
     message = f"{wording.operation_of(evidence)} needs a floating-point dtype here"
-    advice, fixes = "ask for one with `dtype=`", _ask_for_float32(evidence, call)
+    advice, fixes = "ask for one with `dtype=`", _ask_for_float32(call)
     return Verdict(draft(evidence, RULE, message, origin=call.span, wanted="float32", advice=advice, fixes=fixes))
 
 
-def _ask_for_float32(evidence: Evidence, call: Code) -> Iterator[Fix]:
+def _ask_for_float32(call: Code) -> Iterator[Fix]:
     if (declared := spelling.declaration_in(call)) is not None:
         yield Fix("ask for float32", spelling.correct(declared, "float32"), Grade.KEEPS)
     elif (keyword(call, "device") or keyword(call, "requires_grad")) and (

@@ -257,6 +257,8 @@ class Cast:
 
 
 def _may_lose(before: str, after: str) -> bool:
+    if not (dtypes.has_range(before) and dtypes.has_range(after)):
+        return True
     if dtypes.is_float(before):
         return not dtypes.is_float(after) or dtypes.is_narrower_float(after, before)
     if dtypes.is_float(after):

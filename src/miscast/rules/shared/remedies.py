@@ -1,6 +1,7 @@
 """Chooses, among the casts that an operation would accept, the one that the program meant."""
 
 from dataclasses import replace
+from enum import IntEnum
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
@@ -8,8 +9,30 @@ from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
 from miscast.model.verdicts import Conversion, Repair
 
-_LOSSY = 1000
+_DEFAULTS = ("int32", "int64", "float32", "float64", "complex64", "complex128")
 _PRODUCTS = ("mm", "matmul", "mv", "dot", "einsum", "conv")
+
+# A cast costs its operand's firmness, and these on top. Costs below 5 only break ties.
+_TO_AN_ABSENT_DTYPE = 60  # a float among several operands gets a dtype that none of them has
+_FLOAT_TO_INTEGER = 200  # whole numbers this time, but features are seldom meant to be integers
+_MOST_FOR_AN_INDEX = 500  # a bad index is the culprit even if its cast loses something
+_LOSSY = 1000
+
+
+class Firmness(IntEnum):
+    """How sure we are that an operand's dtype is the intended one."""
+
+    UNUSUAL = 5
+    ODD_PARAMETER = 8  # the odd one out in its model
+    USUAL = 15
+    UNUSUAL_PREDICTION = 25
+    USUAL_PREDICTION = 35
+    FROM_AN_ODD_PARAMETER = 40
+    FROM_A_LAYER = 50
+    MODEL_STATE = 60  # a float32 model's own state outranks what autocast has lowered
+    COORDINATES = 70
+    DESTINATION = 90
+    WEIGHT = 100
 
 
 def choose(evidence: Evidence) -> Repair | None:
@@ -28,24 +51,25 @@ def _kept_exact(remedy: Repair, evidence: Evidence) -> Repair:
 
 
 def firmness(operand: Operand) -> int:
-    """How sure we are that the operand's dtype is the intended one."""
     holder = operand.holder
     if holder is not None and holder.kind == "parameter" and holder.model_dtype not in (None, operand.dtype):
-        return 8 if operand.dtype == "float64" or not holder.derived else 40  # the odd one out in its model
+        is_result = holder.derived and operand.dtype != "float64"
+        return Firmness.FROM_AN_ODD_PARAMETER if is_result else Firmness.ODD_PARAMETER
     if operand.role is Role.WEIGHT:
-        return 100
+        return Firmness.WEIGHT
     if operand.role is Role.DESTINATION:
-        return 90
+        return Firmness.DESTINATION
     if operand.role is Role.COORDINATES:
-        return 70 if operand.dtype == "float32" else 5
+        return Firmness.COORDINATES if operand.dtype == "float32" else Firmness.UNUSUAL
     kept = next((step for step in operand.history if step.how not in (How.MOVED, How.BATCHED, How.LIKE)), None)
     if kept is not None and (kept.how is How.LAYER or kept.operation == "autocast"):
-        return 50
+        return Firmness.FROM_A_LAYER
     if holder is not None and holder.gap is None and operand.dtype == "float32" == (holder.model_dtype or "float32"):
-        return 60  # a float32 model's own state outranks what autocast has lowered
-    is_prediction = operand.requires_grad and not (kept is not None and kept.how is How.PROMOTED)
-    is_usual = operand.dtype in ("float32", "complex64")
-    return 5 + 20 * is_prediction + 10 * is_usual - 2 * (kept is not None and kept.how is How.PROMOTED)
+        return Firmness.MODEL_STATE
+    is_usual, was_promoted = operand.dtype in ("float32", "complex64"), kept is not None and kept.how is How.PROMOTED
+    if operand.requires_grad and not was_promoted:
+        return Firmness.USUAL_PREDICTION if is_usual else Firmness.UNUSUAL_PREDICTION
+    return (Firmness.USUAL if is_usual else Firmness.UNUSUAL) - 2 * was_promoted  # nobody chose a promoted dtype
 
 
 def loss_in(operand: Operand, dtype: str) -> str | None:
@@ -53,12 +77,12 @@ def loss_in(operand: Operand, dtype: str) -> str | None:
     before, values = operand.dtype, operand.values
     if "string" in (before, dtype):
         return "text and numbers cannot be cast to one another"
+    if dtype not in dtypes.ORDINARY or not dtypes.has_range(before):
+        return f"a plain cast from {before} to {dtype} may not keep its values"
     if dtypes.is_complex(before):
         return None if dtypes.is_complex(dtype) else "a cast would drop its imaginary part"
     if values is None:
-        is_whole = operand.is_whole or operand.shape == (0,)
-        is_narrowed = dtypes.is_float(before) and (dtypes.is_integer(dtype) or dtype == "bool")
-        return "its values are not known to be whole numbers" if is_narrowed and not is_whole else None
+        return None if 0 in (operand.shape or ()) else _loss_in_unknown_values(operand, dtype)
     if dtype == "bool":
         is_flags = values.whole and values.lowest >= 0 and (operand.role is Role.MASK or values.binary)
         return None if is_flags else "it holds values other than 0 and 1"
@@ -74,6 +98,21 @@ def loss_in(operand: Operand, dtype: str) -> str | None:
     if is_count and values.magnitude > dtypes.exact_integer_limit(dtype) and operand.role is not Role.MASK:
         return f"it holds whole numbers as large as {values.magnitude:.0f}, which {dtype} would round"
     return None
+
+
+def _loss_in_unknown_values(operand: Operand, dtype: str) -> str | None:
+    """Any narrowing may lose, except those that the frameworks themselves make without looking."""
+    before = operand.dtype
+    is_from_float, is_to_float = dtypes.is_float(before), dtypes.is_float(dtype) or dtypes.is_complex(dtype)
+    if is_from_float and not is_to_float and not operand.is_whole:
+        return "its values are not known to be whole numbers"
+    is_mixed_precision = is_from_float and dtype in dtypes.HALF and (before == "float32" or operand.role is Role.WEIGHT)
+    if dtype in _DEFAULTS or is_mixed_precision or (dtype == "bool" and operand.role is Role.MASK):
+        return None
+    (low, high), (lowest, highest) = dtypes.value_range(before), dtypes.value_range(dtype)
+    if is_to_float and not is_from_float:
+        highest = dtypes.exact_integer_limit(dtype)
+    return None if lowest <= low and high <= highest else f"its values are not known to fit {dtype}"
 
 
 def holds_flags(operand: Operand) -> bool:
@@ -97,20 +136,20 @@ def _cost_of(operand: Operand, dtype: str, evidence: Evidence) -> float:
     is_float, to_float = dtypes.is_float(operand.dtype), dtypes.is_float(dtype) or dtypes.is_complex(dtype)
     if operand.role is Role.INDEX:
         is_mask = dtype == "bool" and evidence.operation.rstrip("_").endswith("item") and operand.dtype != "int64"
-        return min(cost, _LOSSY) - 1 if is_mask and cost < _LOSSY else min(cost, 500) + (dtype != "int64") * 2
+        return cost - 1 if is_mask and cost < _LOSSY else min(cost, _MOST_FOR_AN_INDEX) + (dtype != "int64") * 2
     if operand.role is Role.MASK:
         # Here a one means "attend". In PyTorch's layers it means the opposite, which a program may not know.
         says_what_to_keep = evidence.is_direct and evidence.operation == "scaled_dot_product_attention"
         is_a_bias = is_float and not (says_what_to_keep and holds_flags(operand))
         return cost + ((dtype == "bool") == is_a_bias) + 2 * dtypes.is_integer(dtype)
     if is_float and not to_float:
-        cost += 200  # whole numbers this time, but features are seldom meant to be integers
+        cost += _FLOAT_TO_INTEGER
     if operand.role is Role.COORDINATES and dtype in dtypes.HALF:
         cost += _LOSSY
-    is_present = any(other.dtype == dtype for other in evidence.operands)
-    return cost + (
-        0 if is_present else {"float32": 1, "bool": 2}.get(dtype, 3) + 60 * (len(evidence.operands) > 1 and is_float)
-    )
+    if any(other.dtype == dtype for other in evidence.operands):
+        return cost
+    is_one_of_several_floats = len(evidence.operands) > 1 and is_float
+    return cost + {"float32": 1, "bool": 2}.get(dtype, 3) + _TO_AN_ABSENT_DTYPE * is_one_of_several_floats
 
 
 def _assumed(operands: tuple[Operand, ...]) -> list[Repair]:
