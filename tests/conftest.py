@@ -1,3 +1,4 @@
+import compileall
 import ctypes
 import sys
 from contextlib import closing
@@ -18,6 +19,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A trial writes no bytecode, so each one would compile anew what has been edited since the install.
+    compileall.compile_dir(TESTS.parent / "src", quiet=2)
     if config.getoption("--real-gpu") and ON_STUB_CUDA:
         raise pytest.UsageError("--real-gpu needs hardware, and the stub libraries are loaded")
     if config.getoption("--stub-cuda") and not ON_STUB_CUDA:

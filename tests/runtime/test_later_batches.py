@@ -1,9 +1,6 @@
 """A fault is investigated once, and yet a repair that suited one batch must not spoil the next."""
 
-from contextlib import closing
-
 import pytest
-from support.commands import ForkServer
 
 TORCH = """
 import torch
@@ -29,10 +26,9 @@ def test_pytorch_neither_rounds_nor_overflows_a_later_batch(miscast, write, dtyp
     assert outcome.stdout == f"300.0\n{later}\n"
 
 
-def test_jax_does_not_let_a_later_batch_overflow(write, tmp_path):
+def test_jax_does_not_let_a_later_batch_overflow(bare_miscast, write):
     write("p.py", JAX.format(later=70000.0))
-    with closing(ForkServer()) as server:
-        outcome = server("run", "--keep-going", "p.py", cwd=tmp_path)
+    outcome = bare_miscast("run", "--keep-going", "p.py")
     assert outcome.stdout == "300.0\n70000.0\n"
 
 

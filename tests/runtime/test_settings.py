@@ -165,5 +165,6 @@ def test_the_settings_say_whose_code_it_is(scripted, write, folder, setting, bla
 
 def test_unused_settings_load_no_parser(write, tmp_path):
     write("pyproject.toml", "[project]\nname = 'ours'")
-    write("train.py", "import sys\nprint(sorted({'tomllib', 'difflib', 'miscast.rules'} & set(sys.modules)))")
+    unused = {"charset_normalizer", "tomllib", "difflib", "miscast.rules"}
+    write("train.py", f"import sys\nprint(sorted({unused} & set(sys.modules)))")
     assert python("-m", "miscast", "run", "train.py", cwd=tmp_path).stdout == "[]\n"

@@ -11,6 +11,7 @@ ONLY_FOR_FAULTS = {
     "miscast.model.stored",
     "miscast.model.verdicts",
     "miscast.rules",
+    "miscast.runtime.session.judging",
     "rich",
 }
 

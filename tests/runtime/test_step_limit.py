@@ -70,6 +70,8 @@ LOOPS = {
         """,
     "pool": """
         import multiprocessing
+        from miscast.runtime.session import stopping
+        stopping.GRACE_SECONDS = 0.5  # the parent waits in vain for all of it
         multiprocessing.get_context("fork").Pool(1).apply(train)
         """,
     "ranks": """

@@ -31,7 +31,7 @@ class _OwnModules:
         return PathFinder.find_spec(name, path) if name.startswith("miscast.") else None
 
 
-# The older kind of wrapper, so that an old pytest that does not use miscast still starts.
+# The older kind of wrapper, since with the newer one merely installing miscast would break a pytest on pluggy 1.0.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: "pytest.Config") -> Generator[None, Any, None]:
     is_watched = getattr(sys.modules.get("miscast.runtime.session.process"), "current", None) is not None

@@ -57,4 +57,4 @@ def lines_that_ran(
 
 
 def _were_followed(events: Sequence[Event]) -> bool:
-    return Traced in map(type, events) and Blind() not in events and GAP not in events
+    return Traced in map(type, events) and Blind not in map(type, events) and GAP not in events

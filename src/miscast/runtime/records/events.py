@@ -1,7 +1,11 @@
-"""What the processes of a run write down, and how it adds up to one report."""
+"""What the processes of a run write down, and how it adds up to one report.
+
+Events are named tuples, because every process defines them at start-up, and data classes take four times as long.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from miscast.model.findings import Finding, InternalError, Report, Unchecked
 from miscast.model.places import Span
@@ -9,16 +13,14 @@ from miscast.model.settings import Limit
 from miscast.model.shortfalls import Shortfall
 
 
-@dataclass(frozen=True)
-class Seen:
+class Seen(NamedTuple):
     """A warning, a note or a repaired error."""
 
     finding: Finding
     rank: int | None
 
 
-@dataclass(frozen=True)
-class Raised:
+class Raised(NamedTuple):
     """An error that was handed to the program. It is no finding unless it proves to be uncaught."""
 
     finding: Finding
@@ -28,15 +30,13 @@ class Raised:
     counted: bool = False  # it was repaired, and is already among the `Seen`
 
 
-@dataclass(frozen=True)
-class Uncaught:
+class Uncaught(NamedTuple):
     """Both the process that raised an error and those that it was passed on to may write this."""
 
     raised: Raised
 
 
-@dataclass(frozen=True)
-class Crash:
+class Crash(NamedTuple):
     """The exception that ended the program's main thread, whether or not it is a mismatch."""
 
     summary: str
@@ -44,20 +44,17 @@ class Crash:
     explained: bool
 
 
-@dataclass(frozen=True)
-class Framework:
+class Framework(NamedTuple):
     versions: dict[str, str]
     device: str
     virtual: bool
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     message: str
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     """A limit took effect."""
 
     limit: Limit
@@ -65,16 +62,14 @@ class Cut:
     shortfall: Shortfall | None = None
 
 
-@dataclass(frozen=True)
-class Excuse:
+class Excuse(NamedTuple):
     """An error that is our doing, and no fault of the program's."""
 
     error_text: str
     uncaught: bool = False
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     """An error that ended a thread or a process, and that is neither a finding nor excused."""
 
     location: Span | None
@@ -83,22 +78,19 @@ class Failure:
     missing: tuple[str, str] | None = None  # a package that could not be imported, and the interpreter that tried
 
 
-@dataclass(frozen=True)
-class Exit:
+class Exit(NamedTuple):
     """The main thread of the program's first process has ended. Other threads may keep the process alive."""
 
     status: int
 
 
-@dataclass(frozen=True)
-class GaveUp:
+class GaveUp(NamedTuple):
     """The program caught a mismatch and exited without passing it on, so that it is no finding."""
 
     rule: str
 
 
-@dataclass(frozen=True)
-class LostChild:
+class LostChild(NamedTuple):
     """A Python child that the user's code started was killed, or exited with a failure."""
 
     place: Span
@@ -106,8 +98,7 @@ class LostChild:
     status: int  # negative for a signal
 
 
-@dataclass(frozen=True)
-class Traced:
+class Traced(NamedTuple):
     """A file of the user's, whose lines are recorded as they run."""
 
     path: str
@@ -115,8 +106,7 @@ class Traced:
     ran_until: int  # what lies up to this line may have run before that
 
 
-@dataclass(frozen=True)
-class Ran:
+class Ran(NamedTuple):
     """Lines that ran, or that may have run as a compiled copy."""
 
     path: str
@@ -124,8 +114,7 @@ class Ran:
     end_line: int
 
 
-@dataclass(frozen=True)
-class Blind:
+class Blind(NamedTuple):
     """Some lines may have run unrecorded, as under a debugger."""
 
 

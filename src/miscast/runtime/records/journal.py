@@ -4,7 +4,7 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import FileIO  # bound now, because the program may mock `open`
 from os import listdir
@@ -29,21 +29,21 @@ class Journal:
         self.folder = folder
         self.process = f"{os.getpid()}-{os.urandom(4).hex()}"
         self._path = os.path.join(folder, self.process + _SUFFIX) if shared else None
-        self._entries: dict[Hashable, Entry] = {}
-        self._extents: dict[Hashable, tuple[int, int]] = {}
+        self._entries: dict[object, Entry] = {}
+        self._extents: dict[object, tuple[int, int]] = {}
         self._size = 0
         self._lock = threading.RLock()
 
-    def add(self, event: Event, key: Hashable = None) -> None:
+    def add(self, event: Event, key: object = None) -> None:
         """Of events with one key the first is kept, and the others are counted."""
-        self.count(key or event, lambda: event)
+        self.count(key or (type(event), event), lambda: event)
 
-    def note(self, event: Event, key: Hashable = None) -> None:
+    def note(self, event: Event, key: object = None) -> None:
         """Like `add`, for a kind of event of which a program can cause any number."""
         if not self.is_full:
             self.add(event, key)
 
-    def count(self, key: Hashable, make: Callable[[], Event], when: int | None = None) -> None:
+    def count(self, key: object, make: Callable[[], Event], when: int | None = None) -> None:
         """Like `add`, for an event that is dear to make. `make` is called only for the first."""
         now = when or time_ns()
         with self._lock:
@@ -73,7 +73,7 @@ class Journal:
     def other_entries(self) -> list[Entry]:
         return list(read_entries(self.folder, skip=self.process))
 
-    def _write(self, path: str, key: Hashable, entry: Entry) -> None:
+    def _write(self, path: str, key: object, entry: Entry) -> None:
         payload = b"" if key in self._extents else dumps(entry.event)
         offset, size = self._extents.get(key, (self._size, len(payload)))
         with FileIO(path, "r+" if self._size else "w") as file:

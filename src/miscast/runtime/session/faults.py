@@ -43,7 +43,7 @@ class Faults:
         """An error that was raised while another session watched in our place may yet prove to be uncaught."""
         for held in inner._held.values():
             if not held.raised.counted:
-                self._hold(held._replace(raised=replace(held.raised, process=self._journal.process)))
+                self._hold(held._replace(raised=held.raised._replace(process=self._journal.process)))
 
     def rule_of(self, error: BaseException) -> str | None:
         held = self._held.get(text_of(error))
