@@ -1,6 +1,7 @@
 import pytest
 from support import jax_programs
 from support.commands import python
+from support.explained import check_explain_agrees
 from support.jax_programs import FIXABLE, UNFIXABLE, line_of, program
 
 GROUPS = ("OPERANDS", "INDICES", "CONTROL_FLOW", "GRADIENTS", "DEVICES")
@@ -13,6 +14,7 @@ def only_error(outcome, fault):
     assert (outcome.status, error["severity"], error["rule"]) == (1, "error", fault.rule), outcome.stderr
     assert error["location"]["line"] == line_of(fault.text, "fails")
     assert error["origin"]["line"] == line_of(fault.text, "origin")
+    check_explain_agrees(error)
     return error
 
 

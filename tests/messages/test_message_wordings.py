@@ -8,7 +8,7 @@ import pytest
 
 from miscast.explain.inferred import infer
 from miscast.messages.logs import read_log
-from miscast.messages.message import classify
+from miscast.messages.message import read_message, suspect
 
 CORPORA = sorted(Path(__file__).with_name("data").glob("*.jsonl"))
 
@@ -36,11 +36,39 @@ def test_kind_and_sides(corpus):
     assert [entry["message"] for entry in entries if not is_read_rightly(entry)] == []
 
 
-def test_classify_gives_the_sides_as_stated():
-    assert classify("expected scalar type Double but found Float") == ("dtype", "float32", "float64")
-    assert classify("expected device cuda:0 but got device cpu") == ("device", "cpu", "cuda:0")
-    assert classify("Expected hidden[0] size (2, 9, 6), got [2, 3, 6]") == ("shape", "[2, 3, 6]", "[2, 9, 6]")
-    assert classify("CUDA out of memory. Tried to allocate 2 MiB") is None
+@pytest.mark.parametrize(
+    ("message", "sides"),
+    [
+        ("expected scalar type Double but found Float", ("dtype", "float32", "float64")),
+        ("expected device cuda:0 but got device cpu", ("device", "cpu", "cuda:0")),
+        ("Expected hidden[0] size (2, 9, 6), got [2, 3, 6]", ("shape", "[2, 3, 6]", "[2, 9, 6]")),
+        (
+            '  File "a.py", line 1, in f\n    x.half()\n' * 200 + "Cast string to float is not supported",
+            ("dtype", "string", "float32"),
+        ),
+    ],
+    ids=["dtype", "device", "shape", "after a traceback"],
+)
+def test_the_sides_are_read_as_stated(message, sides):
+    reading = read_message(message)
+    assert (reading.kind, reading.got, reading.wanted) == sides
+
+
+def test_a_topic_is_a_guess_that_only_run_takes_up():
+    message = "normal expects standard deviation to be non-complex"
+    assert (suspect(message).kind, suspect(message).is_guess, finding_of(message)) == ("dtype", True, None)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA out of memory. Tried to allocate 2 MiB on device 0",
+        "atan2(): argument 'other' (position 2) must be Tensor, not int",
+        "can't convert Sparse layout tensor to numpy. Use Tensor.to_dense() first.",
+    ],
+)
+def test_another_fault_is_not_even_suspected(message):
+    assert suspect(message) is None
 
 
 @pytest.mark.parametrize(
@@ -77,6 +105,16 @@ def test_classify_gives_the_sides_as_stated():
             "Data type mismatch at component 0: expected int32 but got int64.",
             "spec-mismatch",
             "component 0 is int64, but is declared int32",
+        ),
+        (
+            "Attempting to deserialize object on CUDA device 2 but torch.cuda.device_count() is 1.",
+            "missing-device",
+            "the file's tensors were saved on cuda, which this machine does not have",
+        ),
+        (
+            "tensor_split expected tensor_indices_or_sections to be on cpu, but it's on cuda:0",
+            "device-mismatch",
+            "a tensor must be on the CPU, and is not",
         ),
         ("\"addmm\" not implemented for 'Half'", "unsupported-dtype", "the operation does not support float16"),
         (

@@ -9,6 +9,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.explained import check_explain_agrees
+
 
 @dataclass(frozen=True)
 class Marked:
@@ -29,6 +31,7 @@ class Marked:
             return
         assert [each["rule"] for each in outcome.of("error", "warning")] == [self.rule], outcome.stderr
         finding = outcome.of("error", "warning")[0]
+        check_explain_agrees(finding)
         assert [finding["location"]["line"]] == self.lines_marked("fails"), outcome.stderr
         assert ([finding["origin"]["line"]] if finding["origin"] else []) == self.lines_marked("origin"), outcome.stderr
         if finding["severity"] == "warning" and self.added:  # the edit changes what a working program computes

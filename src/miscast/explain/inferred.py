@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 from miscast.explain.conversions import cast_like, cast_to, move
-from miscast.explain.known_messages import KNOWN_MESSAGES, Account
+from miscast.explain.known_messages import KNOWN_MESSAGES, STILL_TEXT, Account
 from miscast.explain.shown_lines import why_not_the_cause
 from miscast.messages.redaction import redacted
 from miscast.model.dtypes import HALF, is_complex, is_float, is_integer
@@ -17,12 +17,8 @@ CAVEAT = "inferred from the message alone; `miscast run` on the program names th
 
 _WEIGHTS = frozenset({"weight", "bias", "parameter", "parameters", "buffers", "destination"})
 _INDICES = frozenset({"index", "indices", "indexer", "target", "label", "labels"})
-_ROLES = _WEIGHTS | _INDICES | {"generator", "input", "lengths", "mask"}
+_ROLES = _WEIGHTS | _INDICES | {"input", "lengths", "mask"}
 _KERNEL_FOR_LABELS = re.compile(r"nll_loss\w*_index\b")  # chosen by the dtype of the target, and not of the scores
-_STILL_TEXT = (
-    "the culprit is probably labels or features that are still text",
-    'parse them as numbers, as with `.astype("float32")` or `tf.strings.to_number(x)`, or map them to integer ids',
-)
 
 
 def infer(error: LoggedError) -> Finding | None:
@@ -86,10 +82,10 @@ def _on_the_shown_line(error: LoggedError, reading: Reading) -> list[Note]:
 def _blames_the_wrong_side(reading: Reading, text: str) -> bool:
     """A framework "expects" whatever its first operand is."""
     got, wanted = reading.got, reading.wanted
-    if not got or not wanted or reading.allowed or reading.got_name == "generator":
+    if not got or not wanted or reading.allowed:
         return False
     if reading.kind == "device":
-        return wanted == "cpu" and reading.got_name != "lengths"
+        return wanted == "cpu"
     if reading.kind != "dtype" or reading.got_name == "mask" or reading.wanted_name in _WEIGHTS:
         return False
     if reading.got_name in _WEIGHTS:
@@ -107,8 +103,10 @@ def _swapped(reading: Reading) -> Reading:
 def _account(reading: Reading, framework: str | None) -> Account:
     if account := KNOWN_MESSAGES.get(reading.fault):
         return account._replace(headline=account.headline.format(got=reading.got, wanted=reading.wanted or "its dtype"))
-    if reading.fault == "unsupported-dtype":
+    if reading.fault in ("unsupported-dtype", "no-kernel", "no-float64"):
         return _unsupported(reading, framework)
+    if reading.fault == "declared-shape":
+        return _shape(reading)._replace(rule="spec-mismatch")
     if reading.kind == "shape":
         return _shape(reading)
     return {"device": _device, "dtype": _dtype, "spec": _spec}[reading.kind](reading, framework)
@@ -125,21 +123,16 @@ def _place(device: str) -> str:
 def _device(reading: Reading, framework: str | None) -> Account:
     got, wanted, name = reading.got, reading.wanted, reading.got_name
     subject = _named(name, "a tensor")
-    if got and wanted:
+    if got and wanted and reading.fault != "demanded-device":
         headline = f"{subject} is on {_place(got)}, but {_named(reading.wanted_name, 'it meets one that')} is on "
         headline += _place(wanted)
     elif wanted:
         headline = f"{subject} must be on {_place(wanted)}, and is not"
     else:
         headline = f"{subject} on {_place(got)} meets one elsewhere" if got else "the operands are on different devices"
-    if name == "generator":
-        headline = "a random generator is not on the device of the tensor that it fills"
-        culprit = (
-            "the culprit is probably a default device or tensor type set to the GPU, or a generator made without one"
-        )
-        advice = "stop setting a GPU default, or make the generator with `torch.Generator(device=...)`"
-    elif name == "lengths":
-        culprit, advice = "the lengths were probably moved with the rest of the batch", "pass `lengths.cpu()`"
+    if reading.fault == "demanded-device" and wanted == "cpu":
+        culprit = "the operation takes it only on the CPU, and it was probably moved with the other tensors"
+        advice = f"pass `{name or 'x'}.cpu()`"
     elif got is None and wanted == "cpu":
         culprit = "the culprit is probably a tensor that was left on the CPU and is indexed with GPU indices"
         advice = "move the indexed tensor with `x = x.to(device)`, or pass `indices.cpu()`"
@@ -155,7 +148,7 @@ def _device(reading: Reading, framework: str | None) -> Account:
     else:
         culprit = "the message does not show which side is out of place"
         advice = f"print the device of each operand, and move the odd one with {move(framework)}"
-    return Account("generator-device" if name == "generator" else "device-mismatch", headline, culprit, advice)
+    return Account("device-mismatch", headline, culprit, advice)
 
 
 def _accepted(reading: Reading) -> str | None:
@@ -181,7 +174,7 @@ def _dtype_cause(reading: Reading, framework: str | None) -> tuple[str, str]:
             f"make it boolean with {cast_to('bool', framework)}",
         )
     if got == "string":
-        return _STILL_TEXT
+        return STILL_TEXT
     if is_integer(wanted) or reading.allowed == ("integer",):
         return (
             "the culprit is probably labels or indices that were stored, cast or divided into another dtype",
@@ -233,7 +226,7 @@ def _unsupported(reading: Reading, framework: str | None) -> Account:
         culprit = "the culprit is probably the result of a Fourier transform or an eigendecomposition"
         advice = "take the magnitude with `abs(x)`, or the real part"
     elif got == "string":
-        culprit, advice = _STILL_TEXT
+        culprit, advice = STILL_TEXT
     elif is_integer(got):
         culprit = (
             "the culprit is probably integer data that needs to be floating point, or arguments in the wrong order"

@@ -12,6 +12,11 @@ class Account(NamedTuple):
     advice: str
 
 
+STILL_TEXT = (
+    "the culprit is probably labels or features that are still text",
+    'parse them as numbers, as with `.astype("float32")` or `tf.strings.to_number(x)`, or map them to integer ids',
+)
+
 KNOWN_MESSAGES: dict[Fault, Account] = {
     "gpu-to-numpy": Account(
         "gpu-to-numpy",
@@ -27,10 +32,11 @@ KNOWN_MESSAGES: dict[Fault, Account] = {
     ),
     "object-array": Account(
         "object-array",
-        "an array of Python objects cannot become a tensor",
+        "an array of Python objects or dates cannot become a tensor",
         "the culprit is probably a DataFrame that mixes numbers with booleans or text, or rows of unequal length",
         'encode or drop text columns and pad uneven rows, then convert with `.astype("float32")`',
     ),
+    "text-array": Account("object-array", "an array of text cannot become a tensor", *STILL_TEXT),
     "cuda-after-fork": Account(
         "cuda-after-fork",
         "a forked process used {got}, which its parent had already started",
@@ -39,8 +45,8 @@ KNOWN_MESSAGES: dict[Fault, Account] = {
     ),
     "legacy-constructor": Account(
         "legacy-constructor",
-        "a legacy constructor such as `torch.Tensor(...)` was asked for a tensor on {got}",
-        "these constructors are tied to one device type",
+        "a legacy constructor such as `torch.Tensor(...)` makes {wanted} tensors only, and was asked for {got}",
+        "these constructors are tied to one dtype and one device type",
         "use `torch.tensor(data, dtype=..., device=device)`",
     ),
     "autocast-unsafe": Account(
@@ -55,15 +61,33 @@ KNOWN_MESSAGES: dict[Fault, Account] = {
         "the culprit is probably a constant, such as a mask's -1e9, that was chosen for a wider dtype",
         "take the constant from the dtype, as in `torch.finfo(x.dtype).min`, or use a wider dtype",
     ),
+    "missing-device": Account(
+        "missing-device",
+        "the program asks for a GPU by a number that the machine does not have",
+        "the culprit is probably a fixed `cuda:N` or a rank; `CUDA_VISIBLE_DEVICES` numbers the GPUs anew from 0",
+        "choose a number below `torch.cuda.device_count()`",
+    ),
+    "generator-device": Account(
+        "generator-device",
+        "a random generator is not on the device of the tensor that it fills",
+        "the culprit is probably a default device or tensor type set to the GPU, or a generator made without one",
+        "stop setting a GPU default, or make the generator with `torch.Generator(device=...)`",
+    ),
+    "replica-device": Account(
+        "replica-device",
+        "a replicated model is not on the first of its devices",
+        "the culprit is probably a model that was not moved before it was wrapped, or was moved to another GPU",
+        "move the model to the first of its `device_ids`",
+    ),
     "saved-on-gpu": Account(
-        "device-mismatch",
+        "missing-device",
         "the file's tensors were saved on {got}, which this machine does not have",
         "`torch.load` puts each tensor back on the device that it was saved from",
         'pass `map_location="cpu"` to `torch.load`',
     ),
     "non-leaf": Account(
         "non-leaf-parameter",
-        "the optimizer was given the result of an operation, not a leaf tensor",
+        "the result of an operation stands in for a parameter, which must be a leaf tensor",
         "the culprit is probably a `.to(device)`, `.cuda()` or cast applied after `requires_grad=True`",
         "make the tensor in place, as in `torch.zeros(n, device=device, requires_grad=True)`",
     ),
@@ -98,7 +122,7 @@ KNOWN_MESSAGES: dict[Fault, Account] = {
         'call `jax.config.update("jax_enable_x64", True)` at start-up, or ask for the 32-bit dtype',
     ),
     "half-gradients": Account(
-        "dtype-mismatch",
+        "autocast-unsafe",
         "the gradient scaler needs float32 parameters, but some are float16",
         "the culprit is probably a model that was loaded in float16 or cast with `.half()`",
         "keep the trained parameters in float32 with `model.float()`, and let autocast choose float16 for operations",

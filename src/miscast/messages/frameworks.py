@@ -15,7 +15,7 @@ _WORDING = {
     ),
     "torch": re.compile(
         r"\btorch\.|\b(?:Long|Float|Double|Half|Int|Byte|Bool|BFloat16)(?:Tensor|Type)?\b|\bcuda\b|\bc10::|\bmat[12]\b"
-        r"|^RuntimeError|\" not implemented for '"
+        r"|^RuntimeError|\" not implemented for '|can't convert np\.ndarray|batch must contain tensors"
     ),
 }
 

@@ -42,7 +42,7 @@ _NAME_AFTER = re.compile(rf"[\])']? (?:for (?:the )?|(?:for|of) argument (?:#\d+
 _ARGUMENT = re.compile(
     r"argument (?:for argument |#\d+ |at position #\d+ )?'(\w+)'|for argument (\w+) in method|parameter '(\w+)'"
     r"|(component \d+)|(?:Key|Feature): ([\w/.-]*\w)|input \d+, name: (\S+)|carry (?:component )?(\w\S*) has"
-    r"|\b(?:for|as) `?(index|indices)\b|\b(?!type)(indices|indexer|target|mask|generator|lengths|keys)s?\b",
+    r"|\b(?:for|as) `?(index|indices)\b|\b(?!type)(indices|indexer|target|\w*mask|generator|lengths|keys)s?\b",
     re.IGNORECASE,
 )
 _FUNCTION_WORD = re.compile(

@@ -1,20 +1,23 @@
-"""Reads one error message: what kind of mismatch it reports, and between what."""
+"""Reads one error message, for `run` and `explain` alike: what kind of mismatch it reports, and between what."""
 
 import re
 from dataclasses import replace
 from functools import lru_cache
 
 from miscast.messages.grammar import Sides, argument_of, find_sides, name_of
-from miscast.messages.idioms import NO_MISMATCH, read_idiom
+from miscast.messages.idioms import find_idiom, read_idiom
 from miscast.messages.shapes import read_shapes, shape_clash_position
 from miscast.messages.signatures import read_signatures
 from miscast.messages.text import plain_text
+from miscast.messages.topics import ANOTHER_FAULT, DOUBTFUL, topics_of
 from miscast.messages.vocabulary import Mentions, find_mentions
 from miscast.model.findings import Kind
 from miscast.model.readings import Reading
 
 _MAX_CHARACTERS = 4000
 
+# Graphs, scripts and workers put a whole traceback before their message.
+_FRAME = re.compile(r'^( *)File ".*\n(?:\1 .*\n)*', re.MULTILINE)
 # Parts that name dtypes, devices or shapes without being about them.
 _APPENDIX = re.compile(
     r"(?:Call a|A)rguments received|Received args|Registered (?:devices|kernels)|All kernels registered"
@@ -69,41 +72,57 @@ _FAMILY_DEMAND = re.compile(
     re.IGNORECASE,
 )
 _DECLARATION = re.compile(
-    r"component \d|signature|TensorSpec|`generator`|pyfunc|\b(?:Key|Feature):|set tensor|padding value|parsed tensor"
-    r"|of node \S+ was passed|placeholder tensor|vs\. expect|output_types|element_spec",
+    r"component \d|signature|TensorSpec|`generator`|pyfunc|\b(?:Key|Feature):|set tensor|padding.value|parsed tensor"
+    r"|of node \S+ was passed|placeholder tensor|vs\. expect|output_types|element_spec"
+    r"|TensorArray|op elements|argument `keys`|'dense_defaults'",
     re.IGNORECASE,
 )
+_DECLARED_SHAPE = re.compile(r"[Ss]hapes? (?:at|for) component|cast TensorSpec|yielded an element of shape")
+_JOINED_DATASETS = re.compile(r"Incompatible dataset elements|compatible element specs")  # they print their specs
 _SYMMETRIC_DEVICES = re.compile(r"two devices")
 _JAX_PLACEMENT = re.compile(r"device ids \[([\d, ]+)\] on platform (\w+)")
 
 
-def classify(text: str) -> tuple[Kind, str | None, str | None] | None:
-    """The kind of mismatch that a message reports, and what it says it got and wanted; None for any other error."""
-    reading = read_message(text)
-    return None if reading is None else (reading.kind, reading.got, reading.wanted)
-
-
 def read_message(text: str) -> Reading | None:
-    return _read(text[:_MAX_CHARACTERS])
+    """None unless the text alone shows a mismatch."""
+    reading = suspect(text)
+    return None if reading is None or reading.is_guess else reading
+
+
+def suspect(text: str) -> Reading | None:
+    """The reading, or else a guess, for a caller that has the operands and can check it."""
+    return _read(_FRAME.sub("", text)[:_MAX_CHARACTERS])
 
 
 @lru_cache(maxsize=256)
 def _read(text: str) -> Reading | None:
     text = _APPENDIX.split(" ".join(plain_text(text).split()), maxsplit=1)[0]
     text = " ".join(_DECORATION.sub(" ", text).split())
-    if idiom := read_idiom(text, find_mentions(text)):
-        return replace(idiom, got_name=idiom.got_name or argument_of(text))
-    if NO_MISMATCH.search(text):
+    if idiom := find_idiom(text):
+        stated = _as_stated(text) if idiom.takes == "both" else None
+        reading = replace(stated, fault=idiom.reading.fault) if stated else read_idiom(idiom, find_mentions(text))
+        return replace(reading, got_name=reading.got_name or argument_of(text))
+    if ANOTHER_FAULT.search(text):
         return None
     if "invalid combination of arguments" in text:
         return read_signatures(text)
+    stated = None if DOUBTFUL.search(text) else _as_stated(text)
+    topics = topics_of(text)
+    if stated:
+        return replace(stated, topics=topics)
+    return Reading(topics[0], topics=topics, is_guess=True) if topics else None
+
+
+def _as_stated(text: str) -> Reading | None:
     text = _NODE_ATTRIBUTES.sub("(", text)
     mentions = find_mentions(text)
     if not (_DISAGREEMENT.search(text) or _DEVICE_CLASH.search(text)):
         return None if shape_clash_position(text) is None else read_shapes(text)
     reading = _two_sides(text, mentions) or _one_side(text, mentions)
-    if reading and reading.kind == "dtype" and _DECLARATION.search(text):
+    if reading and reading.kind == "dtype" and _DECLARATION.search(text) and not _JOINED_DATASETS.search(text):
         return replace(reading, kind="spec", fault="mismatch")
+    if reading and reading.kind == "shape" and _DECLARED_SHAPE.search(text):
+        return replace(reading, fault="declared-shape")
     return reading
 
 
@@ -143,7 +162,7 @@ def _one_side(text: str, mentions: Mentions) -> Reading | None:
         if family and family.lastgroup and not _REFUSES_WHAT_FOLLOWS.search(text, 0, family.start()):
             wanted = None if reading.wanted == "bool" else reading.wanted
             reading = replace(reading, wanted=wanted, allowed=(family.lastgroup.replace("_", " "),))
-        return reading if reading.allowed == ("integer",) else replace(reading, fault="unsupported-dtype")
+        return reading if _is_index_or_mask(reading) else replace(reading, fault="unsupported-dtype")
     if mentions.dtypes and re.search(r"type|tensor|\bop\b|\bcast\b|expected (?:float|u?int)\d", text, re.IGNORECASE):
         return _reading("dtype", text, dtypes)
     return None if shape_clash_position(text) is None else read_shapes(text)
@@ -167,7 +186,13 @@ def _has_two_shapes(text: str) -> bool:
 
 def _is_unsupported(text: str, reading: Reading) -> bool:
     is_refused = bool(_UNSUPPORTED.search(text)) or "list of allowed" in text
-    return is_refused and reading.got_name not in ("mask", "index", "indices", "labels")
+    return is_refused and not _is_index_or_mask(reading)
+
+
+def _is_index_or_mask(reading: Reading) -> bool:
+    """Such an operand of another dtype is a mismatch, and no want of a kernel."""
+    takes_integers = bool(reading.allowed) and all(re.fullmatch(r"u?int\d+|integer", each) for each in reading.allowed)
+    return takes_integers or (reading.got_name or "").endswith(("mask", "index", "indices", "labels"))
 
 
 def _reading(kind: Kind, text: str, sides: Sides) -> Reading:

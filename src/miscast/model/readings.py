@@ -8,14 +8,22 @@ from miscast.model.findings import Kind
 Fault = Literal[
     "mismatch",  # two sides disagree
     "unsupported-dtype",
+    "demanded-device",  # the operation takes this operand on one device only, wherever the others are
+    "declared-shape",
     "gpu-to-numpy",
     "not-a-tensor",
     "object-array",
+    "text-array",
     "cuda-after-fork",
     "legacy-constructor",
     "autocast-unsafe",
     "scalar-overflow",
+    "no-kernel",
+    "no-float64",
+    "missing-device",
     "saved-on-gpu",
+    "generator-device",
+    "replica-device",
     "non-leaf",
     "pinned-gpu-tensor",
     "meta-tensor",
@@ -23,6 +31,7 @@ Fault = Literal[
     "raw-bytes",
     "narrowed",
     "half-gradients",
+    "key-data",
 ]
 
 
@@ -37,6 +46,11 @@ class Reading:
     got_name: str | None = None  # the message's name for the operand: `target`, `mat1`, `component 0`
     wanted_name: str | None = None
     allowed: tuple[str, ...] = ()  # when the message lists several dtypes, or a family such as "floating point"
+    topics: tuple[Kind, ...] = ()  # every kind that the message speaks of, even in passing
+    is_guess: bool = False  # its kind is only a topic, and the operands must show whether there is a mismatch
+
+    def speaks_of(self, kind: Kind) -> bool:
+        return kind == self.kind or kind in self.topics
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.explained import check_explain_agrees
 
 PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
 CHANGE_A_WORKING_PROGRAM = (
@@ -45,6 +46,7 @@ def test_run_finds_the_fault_and_its_origin(program, miscast):
     check_snapshot(program.with_suffix(".stderr"), re.sub(r"(?m)^( *= raised as:|\[rank0\]:).*\n", "", outcome.stderr))
     first = outcome.of("error", "warning")[0]
     assert first["rule"] == rule
+    check_explain_agrees(first)
     assert [first["location"]["line"]] == marked(program, "fails")
     assert ([first["origin"]["line"]] if first["origin"] else []) == marked(program, "origin")
     assert outcome.status == (first["severity"] == "error")

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from miscast.frameworks.pytorch.diagnosis import misleading, symptoms
+from miscast.frameworks.pytorch.diagnosis import symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
-from miscast.model.facts import DeviceFault, DtypeFault, MissingDevice, ShapeFault
+from miscast.model.facts import DeviceFault, DtypeFault, MissingDevice, ObjectArray, ShapeFault
 
 MESSAGES = {
     DtypeFault: [
@@ -16,6 +16,7 @@ MESSAGES = {
         "torch.gradient does not support uint8 input.",
         "found_inf must be a float tensor.",
         "offsets must be int32.",
+        "start must be an 0-dim integral Tensor.",
         "Only fp32, half & bf16 supported at the moment",
         "Expected a.scalar_type() == b.scalar_type() to be true, but got false.",
         "Input type (torch.cuda.FloatTensor) and weight type (CUDABFloat16Type) should be the same",
@@ -30,6 +31,11 @@ MESSAGES = {
         "CUDA error: invalid device ordinal",
         "Attempting to deserialize object on a MPS device but torch.mps.is_available() is False.",
     ],
+    ObjectArray: [
+        "can't convert np.ndarray of type numpy.datetime64. The only supported types are: float64, float32, and bool.",
+        "can't convert np.ndarray of type numpy.str_. The only supported types are: float64, float32, and bool.",
+        "default_collate: batch must contain tensors, numpy arrays, numbers, dicts or lists; found object",
+    ],
     ShapeFault: [
         "pad should be at most half of effective kernel size, but got pad=3",
         "expand(torch.LongTensor{[2, 3]}, size=[3]): the number of sizes provided (1) must be greater or equal",
@@ -37,6 +43,8 @@ MESSAGES = {
     None: [
         "CUDA error: no kernel image is available for execution on the device",
         "RNG state must be contiguous",
+        "Cannot cast array data from dtype('O') to dtype('float64') according to the rule 'safe'",
+        "can't convert Sparse layout tensor to numpy. Use Tensor.to_dense() first.",
     ],
 }
 
@@ -63,4 +71,4 @@ def test_some_operands_must_be_on_the_cpu(message):
 def test_the_operands_decide_when_a_message_names_both_kinds(virtual_cuda, device, symptom):
     error = RuntimeError("params and grads must have same dtype, device, and layout")
     slots = [Slot(torch.ones(1, device="cuda"), "params"), Slot(torch.ones(1, device=device).half(), "grads")]
-    assert misleading.corrected(symptoms.symptom_of(error), error, "_fused_sgd_", slots) is symptom
+    assert symptoms.corrected(symptoms.symptom_of(error), error, "_fused_sgd_", slots) is symptom

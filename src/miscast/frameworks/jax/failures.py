@@ -10,6 +10,7 @@ from miscast.frameworks.jax import calls, callsite, control, experiments, facts
 from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.gather import Scene
 from miscast.frameworks.jax.stacks import Failure, failure_of
+from miscast.messages.message import suspect
 from miscast.model import dtypes
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import DeviceFault, DtypeFault, Facts, ShapeFault
@@ -17,18 +18,6 @@ from miscast.model.operands import Role
 from miscast.model.verdicts import Conversion, Repair
 from miscast.source.handlers import Fate, fate_of
 
-# The first match wins.
-_PATTERNS: list[tuple[type[Facts] | None, str]] = [
-    (
-        None,
-        r"pytree structure|tree structure|PRNG key data|Shapes must be|not a valid JAX type|abstract (array|tracer)",
-    ),
-    (DeviceFault, r"Received incompatible devices"),
-    (ShapeFault, r"Incompatible types for broadcasting|inconsistent sizes|scalar-output|must be (a )?scalar"),
-    (DtypeFault, r"dtype|integer|boolean type|equal types|must be float|floating"),
-    (ShapeFault, r"shapes?\b|\b[Ss]izes?\b|dimension|broadcast|\brank\b|\bndim\b|Too many indices"),
-]
-_COMPILED = [(symptom, re.compile(pattern)) for symptom, pattern in _PATTERNS]
 _ERRORS = (TypeError, ValueError, IndexError, NotImplementedError)
 _WANTS_INTEGERS = re.compile(r"type.*\b(an |numpy\.)?integer", re.IGNORECASE)
 _BITWISE = re.compile(r"(and|or|xor|not) does not accept")
@@ -170,5 +159,9 @@ def _of_a_library(failure: Failure) -> Evidence | None:
 
 
 def _symptom_of(error: BaseException) -> type[Facts] | None:
-    message = str(error)
-    return next((symptom for symptom, pattern in _COMPILED if pattern.search(message)), None)
+    reading = suspect(str(error))
+    if reading is None or reading.fault not in ("mismatch", "unsupported-dtype"):
+        return None
+    # Many of JAX's messages print a sharding, so the mere word "device" tells nothing.
+    kinds = [kind for kind in reading.topics if kind != "device"] if reading.is_guess else [reading.kind]
+    return {"device": DeviceFault, "shape": ShapeFault}.get(kinds[0], DtypeFault) if kinds else None

@@ -13,7 +13,7 @@ import numpy as np
 from keras.src.models.functional import Functional
 from keras.src.trainers.epoch_iterator import EpochIterator
 
-from miscast.frameworks.common import active, arrays, guard
+from miscast.frameworks.common import active, arrays, guard, wordings
 from miscast.frameworks.common.callsites import Vocabulary, callsite_of
 from miscast.frameworks.common.contents import contents_of
 from miscast.frameworks.common.patches import Patches
@@ -36,13 +36,7 @@ MAX_VALUES_CHECKED = 1_000_000  # the array may be larger than memory
 _ARITHMETIC = ("Dense", "Conv", "Normalization", "Rescaling", "LSTM", "GRU", "RNN", "Discretization", "Pooling")
 _PASSING_ON = ("Concatenate", "Flatten", "Reshape", "Dropout", "Masking")
 _FEEDING = ("train_step", "test_step", "predict_step", "__call__", "call")
-_OBJECT_ERRORS = (
-    "Invalid dtype: object",
-    "Invalid dtype: str",
-    "Unsupported object type",
-    "Cast string to",
-    "dtype('O')",
-)
+_INPUT_CHECKS = ("is incompatible with the layer", "Invalid input shape")
 _QUANTITY = re.compile(r" *[-+]?(0|[1-9]\d{0,6})(\.\d+)?([eE][-+]?\d)? *")
 _ARRAYS_ONLY = Vocabulary(arrays.is_array, lambda value: False, lambda first, second: False, lambda layer, value: None)
 
@@ -51,7 +45,7 @@ class Inputs:
     def __init__(self) -> None:
         self._sites: WeakKeyDictionary[Any, Site | None] = WeakKeyDictionary()
         self._checks: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        self._suspect: tuple[tuple[str, ...], Evidence] | None = None  # with the words of the error that it causes
+        self._suspect: Evidence | None = None  # it is a fault only if the pass fails for it
 
     def install(self, patches: Patches) -> None:
         signature = inspect.signature(keras.layers.InputLayer.__init__)
@@ -62,8 +56,8 @@ class Inputs:
         patches.wrap(keras.Sequential, "__call__", self._call_sequential)
 
     def examine(self, error: BaseException) -> Evidence | None:
-        words, evidence = self._suspect or ((), None)
-        if evidence is None or not any(each in str(error) for each in words):
+        evidence = self._suspect
+        if evidence is None or not _is_caused_by(evidence, error):
             return None
         is_of_that_pass = set(evidence.stack[:1]) <= set(user_stack(traceback_frames(error.__traceback__)))
         return replace(evidence, message=str(error)) if is_of_that_pass else None
@@ -114,8 +108,7 @@ class Inputs:
         adjusted = [(None, *array.shape[1:], 1), *([(None, *array.shape[1:-1])] if array.shape[-1:] == (1,) else [])]
         fits = component.shape_fits or any(replace(component, actual_shape=each).shape_fits for each in adjusted)
         if not fits and self._suspect is None:
-            evidence = _evidence(WrongDeclaration(self._contract(declared, component)))
-            self._suspect = ("is incompatible with the layer", "Invalid input shape"), evidence
+            self._suspect = _evidence(WrongDeclaration(self._contract(declared, component)))
 
     def _contract(self, declared: Any, component: Component) -> Contract:
         made = next(iter(stack_of(self._sites.get(declared._keras_history.operation))), None)
@@ -133,15 +126,22 @@ class Inputs:
         operand = callsite_of(frames, "fit", (), {}, _ARRAYS_ONLY).locate(operand, value)
         evidence = Evidence(ObjectArray(holds), "fit", user_stack(frames), (operand,), framework="tensorflow")
         if holds in ("integers", "numbers") and value is array and active.host.settings.keep_going:
-            repair = active.host.judge(evidence, ValueError(_OBJECT_ERRORS[0]))
+            repair = active.host.judge(evidence, ValueError("Invalid dtype: object"))
             return array.astype(repair.conversions[0].dtype) if repair else value
         if name == "y" or self._suspect is None:  # features that are text may be meant for a layer that takes text
-            self._suspect = _OBJECT_ERRORS, evidence
+            self._suspect = evidence
         return value
 
 
 def _evidence(found: Declared) -> Evidence:
     return Evidence(found, "fit", user_stack(live_frames()), framework="tensorflow", no_retry=ONLY_ONCE)
+
+
+def _is_caused_by(suspect: Evidence, error: BaseException) -> bool:
+    if not isinstance(suspect.facts, ObjectArray):
+        return any(words in str(error) for words in _INPUT_CHECKS)
+    reading = wordings.stated_by(error)
+    return reading is not None and reading.got in ("object", "string")
 
 
 def _running_model() -> Any:

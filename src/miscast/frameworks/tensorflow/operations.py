@@ -1,6 +1,5 @@
 """Watches every operation, eager or traced: tags what it returns, and diagnoses and retries it when it fails."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, wraps
@@ -12,7 +11,7 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import core, execute
 from tensorflow.python.framework import constant_op, op_def_library
 
-from miscast.frameworks.common import active, guard
+from miscast.frameworks.common import active, guard, wordings
 from miscast.frameworks.common.contents import contents_of
 from miscast.frameworks.common.lineage import link
 from miscast.frameworks.common.patches import Patches
@@ -28,9 +27,6 @@ from miscast.source.sites import here, here_with_callers
 
 Function = Callable[..., Any]
 
-_ABOUT_SHAPES = re.compile(r"[Ss]hapes?\b|[Dd]imensions?\b|size-incompatible|[Rr]anks?\b")
-_ABOUT_DTYPES = re.compile(r"was expected to be a|[Vv]alues? for attr|Could not find device for node|Cast string to")
-_NO_KERNEL = "Could not find device for node"
 _NOT_A_FAULT = (tf.errors.OUT_OF_RANGE, tf.errors.CANCELLED)
 
 
@@ -124,14 +120,14 @@ def _mend(error: Exception, operation: str, inputs: dict[str, Any], no_retry: st
     found = None
     with guard.investigating():
         # An array among the inputs may have been converted, so its dtype alone does not show why the call failed.
-        if isinstance(error, TypeError) or _ABOUT_DTYPES.search(str(error)):
+        if isinstance(error, TypeError) or wordings.is_of_dtypes(error):
             found = schemas.refused(operation, inputs)
-        if found is None and (_NO_KERNEL in str(error) or "Cast string to" in str(error)):
+        if found is None and (reading := wordings.stated_by(error)) and reading.fault == "no-kernel":
             found = schemas.disagreement(schemas.slots_of(operation, inputs), ["float32"])
     if found is None:
         if "Iterator" in operation or "Dataset" in operation or operation.startswith("Parse"):
             failures.submit(error, lambda frames: records.examine(error))
-        elif _ABOUT_SHAPES.search(str(error)):
+        elif wordings.speaks_of_shapes(error):
             failures.submit(error, partial(_about_shapes, error, operation, inputs))
         return False
     slots, remedies = found

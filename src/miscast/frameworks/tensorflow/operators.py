@@ -1,6 +1,5 @@
 """Operators and assignments, whose dtypes TensorFlow compares in Python before any operation runs."""
 
-import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ from tensorflow.python.eager import execute
 from tensorflow.python.framework import ops
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from miscast.frameworks.common import arrays, guard
+from miscast.frameworks.common import arrays, guard, wordings
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
@@ -24,7 +23,6 @@ from miscast.source.frames import Frame
 
 Function = Callable[..., Any]
 
-_ABOUT_DTYPES = re.compile(r"\bd?type\b(?!=)")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 
 
@@ -83,7 +81,7 @@ def _mended(error: Exception, name: str, slots: list[Slot], keeps_first: bool = 
     """The values of slots that have to share a dtype, once they do."""
     if guard.state.busy or failures.was_submitted(error) or any(schemas.dtype_of(s.value) is None for s in slots):
         return None
-    if isinstance(error, ValueError) and not _ABOUT_DTYPES.search(str(error)):
+    if isinstance(error, ValueError) and not wordings.is_of_dtypes(error):
         return None  # an array of another dtype is converted, and may then be refused for its shape
     values, found = [slot.value for slot in slots], schemas.disagreement(slots)
     if found is None:

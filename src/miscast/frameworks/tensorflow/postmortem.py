@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.util import traceback_utils
 
-from miscast.frameworks.common import guard
+from miscast.frameworks.common import guard, wordings
 from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import failures, records, schemas, tags
@@ -25,7 +25,6 @@ from miscast.model.operands import Operand, Role
 from miscast.source.frames import Frame, traceback_frames, user_stack
 from miscast.source.ownership import IS_USER_FILE
 
-_ABOUT_DTYPES = re.compile(r"dtype|\btypes?\b", re.IGNORECASE)
 _UNCONVERTED = re.compile(r"Cannot convert .* to EagerTensor")
 _RETRYING = ("_operator", "_assign", "_match")
 _ELSEWHERE = re.compile(r"access resource .* located in device \S*device:(\S+) from device \S*device:(\S+)")
@@ -86,7 +85,7 @@ def _about_a_quotient(error: BaseException, frames: list[Frame]) -> Evidence | N
 
 def _about_dtypes(error: BaseException, frames: list[Frame]) -> Evidence | None:
     is_tensorflows = bool(frames) and frames[0].module.startswith("tensorflow.")
-    if not (is_tensorflows and isinstance(error, (TypeError, ValueError)) and _ABOUT_DTYPES.search(str(error))):
+    if not (is_tensorflows and isinstance(error, (TypeError, ValueError))):
         return None
     values, refusing = given_values(frames), frames[0].variables
     if frames[0].function == "__tf_tensor__" and refusing.get("dtype") is not None:
@@ -94,9 +93,7 @@ def _about_dtypes(error: BaseException, frames: list[Frame]) -> Evidence | None:
         values = [tensor, *(each for each in values if schemas.dtype_of(each) == wanted)][:2]
         targets = [wanted, tensor.dtype.name][: len(values)]
     else:
-        from miscast.messages.message import read_message
-
-        reading = read_message(str(error))
+        reading = wordings.stated_by(error)
         if reading is None or reading.kind != "dtype":
             return None
         named = [each for each in (reading.got, reading.wanted) if each]

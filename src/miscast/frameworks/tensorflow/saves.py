@@ -1,7 +1,6 @@
 """Compares the `element_spec` given to `Dataset.load` with what the files hold, which TensorFlow never does."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +11,7 @@ from tensorflow.python.data.ops import load_op
 
 from miscast.artifacts.limits import UnreadableFile
 from miscast.artifacts.tfdata import read_saved_dataset
-from miscast.frameworks.common import active, guard
+from miscast.frameworks.common import active, guard, wordings
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.tensorflow import datasets, facts
 from miscast.model.contracts import Component, Contract
@@ -21,10 +20,6 @@ from miscast.model.facts import Declared, MisreadKeys, UnfinishedSave, WrongDecl
 from miscast.model.stored import SavedDataset
 from miscast.source.frames import live_frames, user_stack
 from miscast.source.handlers import is_caught
-
-_WRONG_DTYPE = re.compile(r"type mismatch at component|expected type for component|Type mismatch: actual", re.I)
-_WRONG_SHAPE = re.compile(r"[Ss]hapes? (?:at|for) component")
-_SPELLINGS = {"float32": "float", "float64": "double", "float16": "half"}
 
 _suspects: deque[Evidence] = deque(maxlen=64)  # a wrong spec fails only when an element is read
 
@@ -35,14 +30,15 @@ def install(patches: Patches) -> None:
 
 
 def examine(error: BaseException) -> Evidence | None:
-    text = str(error)
+    reading = wordings.stated_by(error) if _suspects else None
+    if reading is None:
+        return None
     for evidence in _suspects:
         assert isinstance(evidence.facts, Declared)
         for each in evidence.facts.contract.components:
-            named = all(_SPELLINGS.get(dtype, dtype) in text for dtype in (each.declared, each.actual))
-            is_dtype = each.declared != each.actual and named and _WRONG_DTYPE.search(text)
-            if is_dtype or (not each.shape_fits and _WRONG_SHAPE.search(text)):
-                return replace(evidence, message=text.strip())
+            is_named = each.declared != each.actual and {each.declared, each.actual} == {reading.got, reading.wanted}
+            if (is_named and reading.kind == "spec") or (not each.shape_fits and reading.fault == "declared-shape"):
+                return replace(evidence, message=str(error).strip())
     return None
 
 

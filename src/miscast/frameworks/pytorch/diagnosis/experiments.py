@@ -13,8 +13,7 @@ from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, with_values
 from miscast.frameworks.pytorch.diagnosis.facts import dtype_name, summarise
-from miscast.frameworks.pytorch.diagnosis.misleading import corrected
-from miscast.frameworks.pytorch.diagnosis.symptoms import symptom_of
+from miscast.frameworks.pytorch.diagnosis.symptoms import corrected, symptom_of
 from miscast.model.facts import DeviceFault, GpuToNumpy, ShapeFault
 from miscast.model.operands import Role
 from miscast.model.verdicts import Repair
@@ -55,12 +54,10 @@ def accepted_casts(
 
 
 def _is_of_another_kind(error: Exception, slots: list[Slot]) -> bool:
-    symptom = symptom_of(error)
-    if symptom is DeviceFault:
-        with tags.unseen():
-            return corrected(symptom, error, "", slots) is symptom
+    with tags.unseen():
+        symptom = (stated := symptom_of(error)) and corrected(stated, error, "", slots)
     is_about_values = isinstance(error, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
-    return is_about_values or symptom in (ShapeFault, GpuToNumpy)
+    return is_about_values or symptom in (DeviceFault, ShapeFault, GpuToNumpy)
 
 
 def _copy_as(slot: Slot, dtype: str | None) -> Tensor:

@@ -1,7 +1,6 @@
 """Evidence from the traceback of an error that no hook saw."""
 
 import ast
-import re
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -36,10 +35,6 @@ from miscast.model.origins import How
 from miscast.source.frames import UNKNOWN, Frame, stored_attributes, stored_items, traceback_frames
 from miscast.source.syntax import callee_name
 
-_ARRAY_FOR_TENSOR = re.compile(
-    r"(?:Tensor|combination of arguments).*(?:not|got) .*(?:numpy\.ndarray|\blist\b)|can't assign a numpy\.ndarray",
-    re.DOTALL,
-)
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.MatMult: "matmul"}
 
 Found = tuple[type[Facts], str, list[Slot]]
@@ -106,7 +101,7 @@ def _not_a_tensor(error: BaseException, frame: Frame, operation: str, args: Args
         is_text = isinstance(error.obj, str) and error.name in ("to", "cuda")
         if facts.is_array(error.obj) or is_collection or is_text:
             return NotATensor, error.name, [Slot(error.obj, "self")]
-    elif isinstance(error, TypeError) and _ARRAY_FOR_TENSOR.search(str(error)):
+    elif isinstance(error, TypeError) and (reading := symptoms.reading_of(error)) and reading.fault == "not-a-tensor":
         given = [*(args[::2] if operation == "__setitem__" else args), *kwargs.values()]  # an array may be the index
         arrays = [each for value in given for each in (value, *stored_items(value).values()) if facts.is_array(each)]
         if arrays:

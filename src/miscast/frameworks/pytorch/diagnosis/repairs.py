@@ -12,7 +12,7 @@ from miscast.frameworks.common import active, evidence_cache
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, name_of
-from miscast.frameworks.pytorch.diagnosis import experiments, facts, losses, misleading, stray_gradients, symptoms
+from miscast.frameworks.pytorch.diagnosis import experiments, facts, losses, stray_gradients, symptoms
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot, slots_of, with_values
 from miscast.frameworks.pytorch.diagnosis.gather import facts_of, gather
 from miscast.frameworks.pytorch.intercept.moves import convert
@@ -42,7 +42,7 @@ class FailedCall:
         frames = live_frames()
         with tags.unseen():
             slots = slots_of(self._func, self._args, self._kwargs)
-            symptom = misleading.corrected(symptom, error, name_of(self._func), slots)
+            symptom = symptoms.corrected(symptom, error, name_of(self._func), slots)
             slots = self._concerned(slots, symptom, error)
             signatures = (_signature(slot, symptom) for slot in slots)
             key = (evidence_cache.position_of(frames), self._func, str(error), *signatures)
