@@ -3,6 +3,13 @@
 from miscast.model.methods import DTYPE_OF_METHOD
 
 _METHODS = {dtype: method for method, dtype in DTYPE_OF_METHOD.items()}
+_CASTS = {
+    "torch": "`x.to({})`",
+    "tensorflow": "`tf.cast(x, {})`",
+    "jax": "`x.astype({})`",
+    "numpy": "`x.astype({})`",
+    "keras": "`keras.ops.cast(x, {})`",
+}
 _FAMILIES = {"integer": "int64", "floating point": "float32", "complex": "complex64"}
 
 
@@ -15,25 +22,15 @@ def cast_to(dtype: str, framework: str | None) -> str:
         return cast_like("other", "jax")
     if dtype == "string":
         return "`tf.strings.as_string(x)`"
-    spellings = {
-        "torch": f"`x.{_METHODS[dtype]}()`" if dtype in _METHODS else f"`x.to(torch.{dtype})`",
-        "tensorflow": f"`tf.cast(x, tf.{dtype})`",
-        "jax": f"`x.astype(jnp.{dtype.replace('bool', 'bool_')})`",
-        "numpy": f'`x.astype("{dtype}")`',
-        "keras": f'`keras.ops.cast(x, "{dtype}")`',
-    }
+    names = {"torch": f"torch.{dtype}", "tensorflow": f"tf.{dtype}", "jax": f"jnp.{dtype.replace('bool', 'bool_')}"}
+    spellings = {name: cast.format(names.get(name, f'"{dtype}"')) for name, cast in _CASTS.items()}
+    if dtype in _METHODS:
+        spellings["torch"] = f"`x.{_METHODS[dtype]}()`"
     return _chosen(spellings, framework)
 
 
 def cast_like(other: str, framework: str | None) -> str:
-    spellings = {
-        "torch": f"`x.to({other}.dtype)`",
-        "tensorflow": f"`tf.cast(x, {other}.dtype)`",
-        "jax": f"`x.astype({other}.dtype)`",
-        "numpy": f"`x.astype({other}.dtype)`",
-        "keras": f"`keras.ops.cast(x, {other}.dtype)`",
-    }
-    return _chosen(spellings, framework)
+    return _chosen({name: cast.format(f"{other}.dtype") for name, cast in _CASTS.items()}, framework)
 
 
 def move(framework: str | None) -> str:

@@ -38,7 +38,9 @@ class Inventory(Protocol):
 def inventories() -> Iterator[Inventory]:
     """Those of the frameworks that the program has imported."""
     for framework, module in _INVENTORIES.items():
-        if sys.modules.get(framework) is not None:
+        package = sys.modules.get(framework)
+        # An older Keras, which some library may have imported, must not stand in the way of the others.
+        if package is not None and (framework != "keras" or hasattr(package, "Variable")):
             inventory: Any = import_module(module)
             yield inventory
 

@@ -1,6 +1,6 @@
 """The sets of casts that an adapter tries on a failed call, to learn which dtypes the operation accepts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from miscast.model.operands import Role
@@ -22,6 +22,12 @@ def worth_trying(operands: Sequence[tuple[str, Role]], integer: str, cures: list
 
 def conversions_of(casts: Casts) -> tuple[Conversion, ...]:
     return tuple(Conversion(position, dtype) for position, dtype in casts.items())
+
+
+def all_towards(present: Sequence[str | None], targets: Iterable[str]) -> tuple[Repair, ...]:
+    """For each target, the casts that give it to every operand that lacks it."""
+    casts = ({at: target for at, dtype in enumerate(present) if dtype != target} for target in targets)
+    return tuple(Repair(conversions_of(each)) for each in casts if each)
 
 
 def _candidates(operands: Sequence[tuple[str, Role]], integer: str) -> Iterator[Casts]:

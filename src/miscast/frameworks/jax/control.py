@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from miscast.frameworks.common.trial_casts import all_towards
 from miscast.frameworks.jax import callsite, facts
 from miscast.frameworks.jax.gather import Scene
 from miscast.frameworks.jax.graph import Traced
@@ -19,7 +20,6 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import DtypeFault, ShapeFault
 from miscast.model.operands import Operand
 from miscast.model.origins import How
-from miscast.model.verdicts import Conversion, Repair
 from miscast.source import definitions
 from miscast.source.files import Code, code_at
 from miscast.source.functions import has_side_effects, source_of
@@ -179,10 +179,8 @@ def _scene(failure: Failure, values: list[Any], demand: str) -> Scene | None:
 
 
 def _evidence(scene: Scene, failure: Failure, operands: tuple[Operand, ...], follows: bool) -> Evidence:
-    kinds = list(dict.fromkeys(each.dtype for each in operands))
-    remedies = [
-        Repair(tuple(Conversion(at, kind) for at, each in enumerate(operands) if each.dtype != kind)) for kind in kinds
-    ]
+    kinds = [each.dtype for each in operands]
+    remedies = list(all_towards(kinds, dict.fromkeys(kinds)))
     cheap = [
         remedy
         for remedy in remedies

@@ -1,11 +1,13 @@
 """Sorts JAX's errors into the symptoms that the rules know, and gathers the evidence of each."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
+from types import SimpleNamespace
 
 import jax
 
+from miscast.frameworks.common.trial_casts import all_towards
 from miscast.frameworks.jax import calls, callsite, control, experiments, facts
 from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.gather import Scene
@@ -23,15 +25,8 @@ _WANTS_INTEGERS = re.compile(r"type.*\b(an |numpy\.)?integer", re.IGNORECASE)
 _BITWISE = re.compile(r"(and|or|xor|not) does not accept")
 _COUNTER = re.compile(r"(^|_)(step|steps|count|counter|epoch|key|rng|seed|ids?|idx|index|labels?|tokens?)$")
 
-
-@dataclass
-class _Judged:
-    """The error that a hook has just failed to repair, which is not to be judged again on its way out."""
-
-    message: str = ""
-
-
-unrepaired = _Judged()
+# The error that a hook has just failed to repair, which is not to be judged again on its way out.
+unrepaired = SimpleNamespace(message="")
 
 
 def examine(error: BaseException) -> Evidence | None:
@@ -116,9 +111,8 @@ def evidence_of(failure: Failure, call: Call, slots: list[Slot]) -> Evidence | N
     if symptom is not DtypeFault:
         return evidence
     if is_of_a_selector(failure):
-        integer = facts.canonical(int)
-        casts = tuple(Conversion(at, integer) for at, each in enumerate(operands) if each.dtype != integer)
-        return replace(evidence, remedies=(Repair(casts),)) if casts else None
+        remedies = all_towards([each.dtype for each in operands], [facts.canonical(int)])
+        return replace(evidence, remedies=remedies) if remedies else None
     if is_of_a_tangent(failure):
         floats = [each.dtype for each in operands if not dtypes.is_integer(each.dtype) and each.dtype != "bool"]
         casts = tuple(Conversion(at, kind) for kind in floats for at, each in enumerate(operands) if each.dtype != kind)

@@ -12,18 +12,17 @@ from miscast.model.inventory import Entry
 from miscast.model.origins import Step
 
 _BACKENDS = {"torch": "pytorch", "tensorflow": "tensorflow", "jax": "jax"}
-_IS_KERAS_3 = hasattr(keras, "Variable")  # the layers of Keras 2 are TensorFlow's modules
 
 
 def entries(value: Any) -> Iterable[Entry] | None:
-    if _IS_KERAS_3 and isinstance(value, keras.KerasTensor):
+    if isinstance(value, keras.KerasTensor):
         return [Entry("", value.dtype, tuple(value.shape), kind="spec")]
     variables = _variables(value)
     return None if variables is None else list(map(_entry, variables))
 
 
 def history(tensor: Any) -> tuple[Step, ...] | None:
-    if not (_IS_KERAS_3 and isinstance(tensor, keras.Variable)):
+    if not isinstance(tensor, keras.Variable):
         return None
     return next((steps for each in inventories() if (steps := each.history(tensor.value))), ())
 
@@ -40,8 +39,6 @@ def converter(target: Any) -> Convert | None:
 
 
 def _variables(value: Any) -> list[Any] | None:
-    if not _IS_KERAS_3:
-        return None
     if isinstance(value, keras.Variable):
         return [value]
     if isinstance(value, keras.Layer):

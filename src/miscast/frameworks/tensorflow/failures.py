@@ -14,8 +14,6 @@ from miscast.source.frames import Frame, live_frames
 from miscast.source.handlers import Fate, fate_of, unrepairable_if_kept
 from miscast.source.sites import here_with_callers
 
-MAX_REPAIRS_PER_CALL = 3
-
 Build = Callable[[list[Frame]], Evidence | None]
 
 _stopped: deque[str] = deque(maxlen=4)  # the latest errors that were explained and not repaired

@@ -11,6 +11,7 @@ from tensorflow.python.data.util import nest
 
 from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.trial_casts import all_towards
 from miscast.frameworks.tensorflow import datasets, facts, failures
 from miscast.frameworks.tensorflow.gather import callsite_in
 from miscast.model import dtypes
@@ -18,7 +19,6 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import DtypeFault
 from miscast.model.operands import Operand
 from miscast.model.stored import path_text
-from miscast.model.verdicts import Conversion, Repair
 from miscast.source.files import code_at
 from miscast.source.frames import Frame, user_stack
 from miscast.source.syntax import callee_name, short_text
@@ -81,10 +81,7 @@ def _evidence(parts: Sequence[Any], at: int, frames: list[Frame]) -> Evidence:
         component = f"component `{path_text(path)}`" if path else "each element"
         operands.append(replace(operand, description=f"{component} of {name}"))
     kinds = sorted({each.dtype for each in operands}, key=lambda dtype: (dtypes.breadth(dtype), dtype))[::-1]
-    remedies = tuple(
-        Repair(tuple(Conversion(number, kind) for number, each in enumerate(operands) if each.dtype != kind))
-        for kind in kinds
-    )
+    remedies = all_towards([each.dtype for each in operands], kinds)
     call = code_at(stack[0]) if stack else None
     operation = (callee_name(call.node) if call else None) or "concatenate"
     demand = "datasets that are joined must have the same dtype in each component"

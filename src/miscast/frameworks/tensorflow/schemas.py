@@ -10,10 +10,11 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from miscast.frameworks.common import arrays
+from miscast.frameworks.common.trial_casts import all_towards
 from miscast.frameworks.tensorflow import tags
 from miscast.model import dtypes
 from miscast.model.operands import Role
-from miscast.model.verdicts import Conversion, Repair
+from miscast.model.verdicts import Repair
 
 _USUAL = ("float32", "int32", "int64", "bool", "complex64")
 _OPAQUE = ("resource", "variant")
@@ -88,11 +89,8 @@ def disagreement(slots: Sequence[Slot], allowed: Sequence[str] = ()) -> tuple[li
 def remedies_towards(slots: Sequence[Slot], targets: Sequence[str]) -> tuple[Repair, ...]:
     """Of remedies that are as good, the rule takes the first: so widen, unless an operation can be asked for less."""
     is_chosen = any((link := tags.link_of(each.value)) and link.operation in _CHOOSE_THEIR_DTYPE for each in slots)
-    remedies = (
-        Repair(tuple(Conversion(at, dtype) for at, slot in enumerate(slots) if dtype_of(slot.value) != dtype))
-        for dtype in sorted(targets, key=dtypes.breadth, reverse=not is_chosen)
-    )
-    return tuple(remedy for remedy in remedies if remedy.conversions)
+    ranked = sorted(targets, key=dtypes.breadth, reverse=not is_chosen)
+    return all_towards([dtype_of(slot.value) for slot in slots], ranked)
 
 
 def converted(value: Any, dtype: str) -> Any:

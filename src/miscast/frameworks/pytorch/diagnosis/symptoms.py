@@ -65,7 +65,7 @@ def demanded_device(error: BaseException) -> str | None:
 
 
 def corrected(symptom: type[Facts], error: BaseException, operation: str, slots: list[Slot]) -> type[Facts]:
-    """The words may point at one kind of fault, while the operands show another. Call this with the function mode off."""
+    """The operands may show another kind of fault than the words do. Call this with the function mode off."""
     reading = reading_of(error)
     if reading is not None and reading.speaks_of("device") and reading.speaks_of("dtype"):
         # "params and grads must have same dtype, device, and layout"
