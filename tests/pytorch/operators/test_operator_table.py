@@ -86,6 +86,11 @@ def test_each_release_gets_its_own_facts(version, hypot, refuses_angle, as_relea
     assert (torch.float16 in spec_of("angle").refused) == refuses_angle
 
 
+def test_the_rows_of_one_fact_add_up(as_release):
+    as_release("2.14.1")
+    assert spec_of("fft_rfft").emulated == spec_of("stft").emulated == {torch.float16, torch.bfloat16}
+
+
 def test_an_operator_that_the_table_lacks_is_never_refused(virtual_cuda):
     assert spec_of("of_a_later_release") == OpSpec("of_a_later_release")
     with torch.library._scoped_library("aten", "FRAGMENT") as library:
@@ -108,7 +113,7 @@ def test_entries_by_hand_name_real_operators():
     homes = (torch.ops.aten, torch.ops.profiler, torch, torch._C, torch.Tensor, F)
     names = {name for key, entry in op_specs._by_hand().items() for name in (key, *entry.get("aliases", ()))}
     unknown = {name for name in names if not any(hasattr(home, name) or f"__{name}__" in dir(home) for home in homes)}
-    assert unknown <= {"linalg_matrix_sqrth", "linear_cross_entropy"}  # which the oldest release lacks
+    assert unknown <= {"linalg_matrix_sqrth", "linear_cross_entropy", "shallow_copy_data_"}  # of later releases
 
 
 def test_entries_by_hand_name_real_code():

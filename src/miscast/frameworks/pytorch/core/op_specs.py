@@ -120,8 +120,10 @@ def _facts_of(name: str) -> Entry:
         group, _, value = fact.partition("=")
         if value:
             facts.setdefault(group, {}).update(dict.fromkeys(words.split(), value))
+        elif words:
+            facts.setdefault(fact, []).extend(words.split())
         else:
-            facts[fact] = words.split() or True
+            facts[fact] = True
     for key in keys:
         facts |= _by_hand().get(key, {})
     facts.pop("aliases", None)
