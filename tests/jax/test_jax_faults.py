@@ -1,20 +1,21 @@
-import pytest
-from support import jax_programs
-from support.commands import python
-from support.explained import check_explain_agrees
-from support.jax_programs import FIXABLE, UNFIXABLE, line_of, program
+from pathlib import Path
 
-GROUPS = ("OPERANDS", "INDICES", "CONTROL_FLOW", "GRADIENTS", "DEVICES")
+import pytest
+from support.commands import python
+from support.jax_programs import program
+from support.marked import changed_lines, parse, programs_in
+
+FOLDER = Path(__file__).with_name("programs")
+FIXABLE = {each.name: each for each in programs_in(FOLDER) if each.patch == "patch"}
+UNFIXABLE = {each.name: each for each in programs_in(FOLDER) if each.patch == "no patch"}
+GROUPS = ("operands", "indices", "control_flow", "gradients", "devices")
 # Where only a comparison shows the edit at the origin to be right, `run` offers a later one.
 SHOWN_UNPROVEN = {"operand that a branch passes on": "print(jax.jit(clipped)(change.astype(jnp.float32), 1.0).sum())"}
 
 
 def only_error(outcome, fault):
-    (error,) = outcome.findings
-    assert (outcome.status, error["severity"], error["rule"]) == (1, "error", fault.rule), outcome.stderr
-    assert error["location"]["line"] == line_of(fault.text, "fails")
-    assert error["origin"]["line"] == line_of(fault.text, "origin")
-    check_explain_agrees(error)
+    error = fault.check_finding(outcome)
+    assert (outcome.status, error["severity"], len(outcome.findings)) == (1, "error", 1), outcome.stderr
     return error
 
 
@@ -24,25 +25,25 @@ def added_lines(text, prefix):
 
 @pytest.mark.parametrize("name", FIXABLE)
 def test_a_fault_is_traced_and_its_patch_is_shown(miscast, write, name):
-    write("p.py", FIXABLE[name].text)
+    write("p.py", FIXABLE[name].source)
     outcome = miscast("run", "p.py")
     only_error(outcome, FIXABLE[name])
-    assert added_lines(outcome.stderr, " + ") == [SHOWN_UNPROVEN.get(name, FIXABLE[name].patched)]
+    assert added_lines(outcome.stderr, " + ") == [SHOWN_UNPROVEN.get(name, FIXABLE[name].added[0].strip())]
 
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_one_run_collects_every_fault_and_one_proves_the_patch(miscast, write, group):
-    faults = getattr(jax_programs, group).values()
-    write("p.py", program(*(fault.body for fault in faults)))
+    faults = list(parse((FOLDER / f"{group}.txt").read_text()))
+    write("p.py", faults[0].prelude + "".join(fault.body for fault in faults))
     outcome = miscast("fix", "p.py")
-    assert added_lines(outcome.stdout, "+")[1:] == [fault.patched for fault in faults], outcome.stderr
+    assert changed_lines(outcome.stdout, "+") == tuple(line for each in faults for line in each.added), outcome.stderr
     assert [finding["fix"]["proven"] for finding in outcome.findings] == [True] * len(faults)
     assert "run 3" not in outcome.stderr
 
 
 @pytest.mark.parametrize("name", UNFIXABLE)
 def test_a_fault_that_a_cast_would_hide_stops_the_run_and_gets_no_safe_patch(miscast, write, name):
-    write("p.py", UNFIXABLE[name].text + "print('went on')\n")
+    write("p.py", UNFIXABLE[name].source + "print('went on')\n")
     outcome = miscast("run", "--keep-going", "p.py")
     error = only_error(outcome, UNFIXABLE[name])
     assert not (error["fix"] and error["fix"]["safe"])
@@ -51,10 +52,10 @@ def test_a_fault_that_a_cast_would_hide_stops_the_run_and_gets_no_safe_patch(mis
 
 def test_an_uncaught_error_is_explained_with_no_hooks(miscast, write):
     fault = FIXABLE["eager value that was reshaped"]
-    write("p.py", program('jax.config.update("jax_traceback_filtering", "off")\n', fault.body))
+    write("p.py", fault.prelude + 'jax.config.update("jax_traceback_filtering", "off")\n' + fault.body)
     (error,) = miscast("run", "--no-track", "p.py").findings
     assert (error["got"], error["wanted"]) == ("int32", "float32")
-    assert error["origin"]["line"] == line_of(fault.text, "origin") + 1
+    assert [error["origin"]["line"] - 1] == fault.lines_marked("origin")
 
 
 def test_a_librarys_own_check_for_integers_is_traced(miscast, write):
@@ -73,8 +74,8 @@ def test_a_librarys_own_check_for_integers_is_traced(miscast, write):
         labels = jnp.zeros(2)  # origin
         jax.jit(lambda y: losses.cross_entropy(y))(labels)  # fails
         """
-    fault = jax_programs.Fault(body, None)
-    write("p.py", fault.text)
+    (fault,) = parse(program("## labels: dtype-mismatch, no patch", body))
+    write("p.py", fault.source)
     outcome = miscast("run", "p.py")
     only_error(outcome, fault)
     assert "`cross_entropy` needs `y` to be int32" in outcome.stderr

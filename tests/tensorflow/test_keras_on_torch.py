@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from support.commands import PYTORCH, ForkServer
-from support.marked import programs
+from support.marked import programs_in
 
-PROGRAMS = list(programs(Path(__file__).with_name("torch_programs") / "keras_on_torch.txt"))
+PROGRAMS = programs_in(Path(__file__).with_name("torch_programs"))
 
 
 @pytest.fixture(scope="module")

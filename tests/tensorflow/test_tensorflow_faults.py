@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import pytest
-from support.marked import programs
+from support.marked import programs_in
 
-PROGRAMS = [each for path in sorted(Path(__file__).with_name("programs").glob("*.txt")) for each in programs(path)]
+PROGRAMS = programs_in(Path(__file__).with_name("programs"))
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
