@@ -260,7 +260,7 @@ class Search:
 
 def _cured(fault: Finding) -> Finding:
     """That a trial could not go on past the fault no longer matters, and would read as if the patch had failed."""
-    notes = tuple(note for note in fault.notes if not note.text.startswith("not repaired: "))
+    notes = tuple(note for note in fault.notes if not note.is_refusal)
     return replace(fault, notes=notes, fixed=True)
 
 

@@ -26,6 +26,7 @@ class Label:
 class Note:
     text: str
     span: Span | None = None
+    is_refusal: bool = False  # it says why the run could not go on past the fault
 
 
 class Grade(IntEnum):

@@ -154,7 +154,9 @@ class Session:
             if self.on_finding:
                 self.on_finding()
         elif goes_on and verdict.refusal:
-            finding = replace(finding, notes=(*finding.notes, Note(f"not repaired: {verdict.refusal}")))
+            finding = replace(
+                finding, notes=(*finding.notes, Note(f"not repaired: {verdict.refusal}", is_refusal=True))
+            )
         if error is not None:
             self.faults.hold(finding, error, repaired=repair is not None)
         return repair
