@@ -133,10 +133,10 @@ def test_a_checksum_wraps_on_purpose(call_in):
     assert wrapped(call_in, "(image + 20) % 256") is None
 
 
-def inverted(call_in, statement):
+def inverted(call_in, statement, highest=1):
     call = call_in(f"mask = flags.byte()\n{statement}\n", "~mask")
-    mask = call.operand("mask", "uint8", made="flags.byte()", how=How.CAST, values=Values(0, 1))
-    return call.judge(facts.InvertedBytes(), mask, operation="__invert__")
+    mask = call.operand("mask", "uint8", made="flags.byte()", how=How.CAST, values=Values(0, highest))
+    return call.judge(facts.Returned(), mask, operation="__invert__")
 
 
 def test_an_inverted_mask_of_bytes_becomes_bool(call_in):
@@ -146,6 +146,11 @@ def test_an_inverted_mask_of_bytes_becomes_bool(call_in):
 
 def test_inverted_bytes_that_are_masked_again_are_right(call_in):
     assert inverted(call_in, "keep & ~mask") is None
+
+
+@pytest.mark.parametrize("highest", [0, 255])
+def test_bytes_that_are_no_flags_may_be_inverted(call_in, highest):
+    assert inverted(call_in, "~mask", highest) is None
 
 
 def test_a_tensor_that_takes_fractions_becomes_a_float(call_in):

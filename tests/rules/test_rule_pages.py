@@ -8,7 +8,7 @@ import pytest
 from support.commands import TESTS, ForkServer
 
 from miscast import catalog, rules
-from miscast.model import facts
+from miscast.model import dtypes, facts
 from miscast.rules.pages import reference
 
 RULES = list(rules.all_rules().values())
@@ -35,9 +35,18 @@ def test_every_rule_has_a_test(rule):
 
 
 def test_one_rule_judges_each_symptom():
-    symptoms = {each for each in vars(facts).values() if isinstance(each, type) and issubclass(each, facts.Facts)}
+    classes = (each for each in vars(facts).values() if isinstance(each, type) and issubclass(each, facts.Facts))
+    symptoms = {each for each in classes if not each.__subclasses__()} - {facts.Raised, facts.Returned}
     judged = Counter(symptom for rule in RULES for symptom in rule.judge_of)
-    assert judged == dict.fromkeys((each for each in symptoms if not each.__subclasses__()), 1)
+    assert {symptom: judged[symptom] for symptom in symptoms} == dict.fromkeys(symptoms, 1)
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_a_page_claims_the_calls_that_its_rule_judges(rule):
+    claims = catalog.claims(rule.name)
+    assert set(claims) <= {"raises", "calls", "dtypes"}
+    assert ("raises" in claims, "calls" in claims) == (facts.Raised in rule.judge_of, facts.Returned in rule.judge_of)
+    assert all(map(dtypes.has_range, claims.get("dtypes", "").split()))
 
 
 def test_the_reference_is_made_from_the_pages():

@@ -21,6 +21,10 @@ class Facts:
 # The call raised.
 
 
+class Raised(Facts):
+    """Any failure whose message a rule's page claims. The operands are the call's tensors."""
+
+
 class DeviceFault(Facts):
     """The operands are on different devices, or one is not where the operation needs it."""
 
@@ -131,6 +135,10 @@ class UnfinishedSave(Facts): ...
 # The call returned.
 
 
+class Returned(Facts):
+    """Any call that a rule's page watches. The operands are the call's tensors, and then its `result`."""
+
+
 class Discarded(Facts):
     """The result of a conversion was thrown away."""
 
@@ -179,9 +187,6 @@ class LateCast(Facts):
 @dataclass(frozen=True)
 class Wrapped(Facts):
     exact: int
-
-
-class InvertedBytes(Facts): ...
 
 
 class Float64OnGpu(Facts): ...

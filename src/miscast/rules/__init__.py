@@ -1,11 +1,13 @@
 """Judges evidence. Rules never see a live tensor."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
 
 from miscast import catalog
 from miscast.model.evidence import Evidence
+from miscast.model.facts import Raised, Returned
 from miscast.model.verdicts import Verdict
 from miscast.rules.registry import RULES, Rule
 
@@ -19,12 +21,22 @@ def all_rules() -> dict[str, Rule]:
 
 def judge(evidence: Evidence) -> Verdict | None:
     """None when the evidence shows no fault that a rule knows."""
-    facts = evidence.facts
-    (rule,) = (each for each in all_rules().values() if type(facts) in each.judge_of)
-    verdict = rule.judge_of[type(facts)](evidence, facts)
+    symptom, rules = type(evidence.facts), all_rules()
+    judges = (rules[name].judge_of.get(symptom) for name in _concerned(evidence))
+    verdict = next(filter(None, (each(evidence, evidence.facts) for each in judges if each)), None)
     if verdict is not None and verdict.repair is not None and (refusal := _why_not_again(evidence)):
         return replace(verdict, repair=None, refusal=refusal)
     return verdict
+
+
+def _concerned(evidence: Evidence) -> Iterable[str]:
+    if isinstance(evidence.facts, Raised):
+        return catalog.claiming(evidence.message or "")
+    if isinstance(evidence.facts, Returned):
+        watchers = catalog.watches().get(evidence.operation, {})
+        present = {operand.dtype for operand in evidence.operands}
+        return (name for name, dtypes in watchers.items() if not dtypes or dtypes & present)
+    return RULES
 
 
 def _why_not_again(evidence: Evidence) -> str | None:

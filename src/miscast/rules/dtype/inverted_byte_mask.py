@@ -3,20 +3,22 @@
 import ast
 
 from miscast.model.evidence import Evidence
-from miscast.model.facts import InvertedBytes
+from miscast.model.facts import Returned
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
 from miscast.rules.drafts import draft
 from miscast.rules.registry import Rule
-from miscast.rules.shared import origins, wording
+from miscast.rules.shared import origins, remedies, wording
 from miscast.source.files import code_at
 
 RULE = Rule("inverted-byte-mask", "dtype", "warning")
 
 
 @RULE.judges
-def judge(evidence: Evidence, facts: InvertedBytes) -> Verdict | None:
+def judge(evidence: Evidence, facts: Returned) -> Verdict | None:
     mask = evidence.operands[0]
+    if not remedies.holds_flags(mask):
+        return None
     code = code_at(evidence.location)
     if code is None or isinstance(getattr(code.parent_node, "op", None), ast.BitAnd):
         return None  # `a & ~b` clears the extra bits again

@@ -10,7 +10,7 @@ from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import UNREPAIRED, Args, Function, Handler, Kwargs, name_of
 from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.op_specs import spec_of
-from miscast.frameworks.pytorch.diagnosis import conversion_checks, losses, stray_gradients, value_checks
+from miscast.frameworks.pytorch.diagnosis import conversion_checks, losses, stray_gradients, value_checks, watched_calls
 from miscast.frameworks.pytorch.virtual import gaps
 from miscast.model.methods import CONVERSIONS
 
@@ -19,7 +19,6 @@ MAX_REPAIRS_PER_CALL = 3
 _AFTER = {
     "conversion": conversion_checks.after_conversion,
     "copy": conversion_checks.after_copy,
-    "inversion": value_checks.after_inversion,
     "range": value_checks.after_range,
     "write": value_checks.after_write,
 }
@@ -77,6 +76,7 @@ class Diagnosis(Observer):
         name = name_of(func)
         if not active.host.settings.track or getattr(func, "__name__", None) != name:
             return handler
+        handler = watched_calls.watching(name, handler)
         kind = "conversion" if name in CONVERSIONS else spec_of(name).value_check
         if kind is None:
             return handler

@@ -23,7 +23,7 @@ _EXACT_UP_TO = {getattr(torch, name): dtypes.exact_integer_limit(name) for name 
 _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "pow": operator.pow}
 
 
-def _is_readable(tensor: Tensor) -> bool:
+def is_readable(tensor: Tensor) -> bool:
     is_dense = type(tensor) is Tensor and tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested)
     return is_dense and tensor.numel() > 0 and not tags.is_transformed(tensor)
 
@@ -39,7 +39,7 @@ def before_arithmetic(operation: str, args: Args, kwargs: Kwargs) -> None:
     if kwargs or not is_small or (site := _due_call()) is None:
         return
     with guard.investigating(), tags.unseen():
-        if not all(_is_readable(each) for each in (left, right) if isinstance(each, Tensor)):
+        if not all(is_readable(each) for each in (left, right) if isinstance(each, Tensor)):
             return
         name = next((name for name in _OPERATORS if name in operation), "pow")
         sides = [each.cpu().double() if isinstance(each, Tensor) else each for each in (left, right)]
@@ -56,16 +56,6 @@ def before_arithmetic(operation: str, args: Args, kwargs: Kwargs) -> None:
             suspicions.report(Wrapped(int(outside[0].item())), site, operation, operands, args, kwargs)
 
 
-def after_inversion(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:
-    mask = args[0]
-    if mask.dtype is torch.uint8 and (site := _due_call()) is not None:
-        with guard.investigating(), tags.unseen():
-            if _is_readable(mask) and mask.max().item() == 1:
-                from miscast.model.facts import InvertedBytes
-
-                suspicions.report(InvertedBytes(), site, operation, {"input": mask}, args, kwargs)
-
-
 def after_write(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:
     """Fractions that were stored into an integer tensor."""
     if len(args) < 2 or "dtype" in kwargs or not isinstance(args[0], Tensor) or args[0].dtype not in _INTEGERS:
@@ -76,7 +66,7 @@ def after_write(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None
     if (site := _due_call()) is None:
         return
     with guard.investigating(), tags.unseen():
-        if isinstance(value, Tensor) and not _is_readable(value):
+        if isinstance(value, Tensor) and not is_readable(value):
             return
         try:
             numbers = torch.as_tensor(value).detach().cpu().double().flatten()
@@ -96,7 +86,7 @@ def after_range(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None
         return
     if max(map(abs, args)) > _EXACT_UP_TO[result.dtype] and (site := _due_call()) is not None:
         with guard.investigating(), tags.unseen():
-            if _is_readable(result) and (kept := len(torch.unique(result.float()))) < len(result):
+            if is_readable(result) and (kept := len(torch.unique(result.float()))) < len(result):
                 from miscast.model.facts import Merged
 
                 suspicions.report(Merged(len(result), kept), site, operation, {"result": result}, args, kwargs)
@@ -110,7 +100,7 @@ def after_cast(operation: str, site: Site, args: Args, kwargs: Kwargs, result: T
         return
     with guard.investigating(), tags.unseen():
         limit = _EXACT_UP_TO[result.dtype if into_float else source.dtype]
-        if not _is_readable(source) or not (largest := source.detach().abs().max().item()) > limit:
+        if not is_readable(source) or not (largest := source.detach().abs().max().item()) > limit:
             return
         if back_to_integer:
             if _held_integers(tags.link_of(source)) and bool((source == source.trunc()).all()):
