@@ -13,8 +13,7 @@ SOURCE = """
 from miscast.model.evidence import Evidence
 from miscast.model.facts import {facts}
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 
 RULE = Rule("{name}", "dtype", "{severity}")
 
@@ -22,7 +21,7 @@ RULE = Rule("{name}", "dtype", "{severity}")
 @RULE.judges
 def judge(evidence: Evidence, facts: {facts}) -> Verdict | None:
     seen = ", ".join(f"{{each.parameter}} from {{each.values.lowest:g}}" for each in evidence.operands)
-    return Verdict(draft(evidence, RULE, seen, culprits=evidence.operands[:1]))
+    return Verdict(RULE.draft(evidence, seen, culprits=evidence.operands[:1]))
 """
 NEW_RULES = [
     ("half-sum", "warning", "Returned", "calls: cumsum cumprod\ndtypes: bfloat16 float16"),

@@ -9,7 +9,7 @@ from miscast import catalog
 from miscast.model.evidence import Evidence
 from miscast.model.facts import Raised, Returned
 from miscast.model.verdicts import Verdict
-from miscast.rules.registry import RULES, Rule
+from miscast.rules.rule import RULES, Rule
 
 
 @cache

@@ -4,17 +4,15 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import CudaAfterFork
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 
 RULE = Rule("cuda-after-fork", "device")
 
 
 @RULE.judges
 def judge(evidence: Evidence, facts: CudaAfterFork) -> Verdict:
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         "this runs in a forked worker, where CUDA cannot be used",
         culprits=evidence.operands[:1],
         origin=evidence.location,

@@ -11,12 +11,11 @@ from miscast.model.origins import How
 from miscast.model.places import Span
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.dialects import dialect_of
-from miscast.rules.drafts import draft
 from miscast.rules.edits import aliasing, models, registration
 from miscast.rules.edits.attributes import Attribute
 from miscast.rules.edits.casts import together
 from miscast.rules.edits.moves import Move
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, wording
 from miscast.rules.shared.wording import name_of, on
 from miscast.source.files import code_at
@@ -46,9 +45,8 @@ def judge(evidence: Evidence, facts: DeviceFault) -> Verdict | None:
         message = f"{wording.operation_of(evidence)} needs {name} {on(device)}, but it is {on(culprit.device)}"
     else:
         message = f"{name_of(anchor, evidence)} is {on(device)}, but {name} is {on(culprit.device)}"
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         message,
         culprits=culprits,
         others=[anchor] if anchor else [],

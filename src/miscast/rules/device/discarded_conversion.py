@@ -6,9 +6,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import Discarded
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits.moves import assign_result, converted_variable, is_read_later
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.source import definitions
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at
@@ -33,9 +32,8 @@ def judge(evidence: Evidence, facts: Discarded) -> Verdict | None:
         return None
     got, wanted = (before.device, after.device) if is_move else (before.dtype, after.dtype)
     state = f"on {'the CPU' if got == 'cpu' else got}" if is_move else got
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"the result of `.{evidence.operation}()` is thrown away, so `{variable.text}` is still {state}",
         kind="device" if is_move else "dtype",
         culprits=[before],

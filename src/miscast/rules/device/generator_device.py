@@ -7,10 +7,9 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import GeneratorDevice
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits import variables
 from miscast.rules.edits.loaders import loader_behind
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
@@ -38,9 +37,8 @@ def judge(evidence: Evidence, facts: GeneratorDevice) -> Verdict | None:
         ]
     else:
         notes = []
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{wording.operation_of(evidence)} draws {wording.on(wanted)}, but its generator is {wording.on(got)}",
         origin=notes[0].span if notes else None,
         got=got,

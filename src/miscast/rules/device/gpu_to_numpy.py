@@ -9,9 +9,8 @@ from miscast.model.facts import GpuToNumpy
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits import aliasing, callers, gradients, variables
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, routes, wording
 from miscast.source import rewrites, upstream
 from miscast.source.definitions import ELEMENT
@@ -33,9 +32,8 @@ def judge(evidence: Evidence, facts: GpuToNumpy) -> Verdict | None:
     name = wording.name_of(culprit, evidence)
     step = next((step for step in culprit.history if step.stack), None)
     origin = origins.origin_at(evidence, culprit, step) if step else None
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is on {culprit.device}, where NumPy cannot read it",
         culprits=[culprit],
         origin=origin.span if origin else None,

@@ -8,8 +8,7 @@ from miscast.model.facts import GpuUnused
 from miscast.model.findings import Note
 from miscast.model.places import Span
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.source.files import code_at, source_file
 
 RULE = Rule("gpu-unused", "device", "note")
@@ -22,9 +21,8 @@ def judge(evidence: Evidence, facts: GpuUnused) -> Verdict | None:
     question = next((span for span in facts.questions if not _only_guards_housekeeping(span)), None)
     if question is None:
         return None
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         "the program looked for a GPU and then trained on the CPU",
         origin=question,
         got="cpu",

@@ -8,8 +8,7 @@ from miscast.model.facts import LegacyConstructor
 from miscast.model.findings import Fix, Grade
 from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import spelling
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
@@ -24,9 +23,8 @@ def judge(evidence: Evidence, facts: LegacyConstructor) -> Verdict:
     called = call.at(call.node.func).text if call is not None and isinstance(call.node, ast.Call) else "torch.Tensor"
     is_device = "device type" in (evidence.message or "") or any(each.device != "cpu" for each in evidence.operands)
     problem = "only makes tensors on the CPU" if is_device else "does not convert a tensor of another dtype"
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"`{called}` {problem}",
         kind="device" if is_device else "dtype",
         culprits=evidence.operands[:1],

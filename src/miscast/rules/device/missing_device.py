@@ -4,9 +4,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import MissingDevice
 from miscast.model.findings import Fix, Grade
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits import variables
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.source import rewrites
 from miscast.source.files import code_at
 from miscast.source.syntax import arguments, called_import
@@ -28,5 +27,5 @@ def judge(evidence: Evidence, facts: MissingDevice) -> Verdict:
         message = "this asks for a GPU by a number that the machine does not have"
         advice = "choose a number below `torch.cuda.device_count()`; `--gpus N` gives a run more virtual GPUs"
     origin = evidence.location
-    finding = draft(evidence, RULE, message, origin=origin, advice=advice, fixes=fixes)
+    finding = RULE.draft(evidence, message, origin=origin, advice=advice, fixes=fixes)
     return Verdict(finding, refusal="only the program can say which device to use")

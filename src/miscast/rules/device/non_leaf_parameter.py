@@ -9,9 +9,8 @@ from miscast.model.operands import Operand
 from miscast.model.origins import How
 from miscast.model.places import Span
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits.leaves import convert_before_tracking
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, wording
 from miscast.source import rewrites
 from miscast.source.files import code_at
@@ -29,9 +28,8 @@ def judge(evidence: Evidence, facts: NonLeaf) -> Verdict | None:
     verb = "moved" if step.how is How.MOVED else "cast"
     if evidence.operation == "__setattr__":
         return _assigned_over_a_parameter(evidence, culprit, origin.span, verb)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is a {verb} copy of a trainable tensor, so it gets no gradient of its own",
         kind="device" if step.how is How.MOVED else "dtype",
         culprits=[culprit],
@@ -46,9 +44,8 @@ def judge(evidence: Evidence, facts: NonLeaf) -> Verdict | None:
 def _assigned_over_a_parameter(evidence: Evidence, culprit: Operand, origin: Span, verb: str) -> Verdict:
     target = code_at(evidence.location)
     is_attribute = target is not None and isinstance(target.node, ast.Attribute)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"a {verb} tensor is no parameter, and cannot take the place of {f'`{target.text}`' if target else 'one'}",
         kind="device" if verb == "moved" else "dtype",
         origin=origin,

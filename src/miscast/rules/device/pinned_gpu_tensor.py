@@ -4,9 +4,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import PinnedGpuTensor
 from miscast.model.findings import Fix, Grade
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits.loaders import loader_behind
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins
 from miscast.source import rewrites
 from miscast.source.syntax import keyword
@@ -21,9 +20,8 @@ def judge(evidence: Evidence, facts: PinnedGpuTensor) -> Verdict | None:
     culprit = evidence.operands[0]
     origin, loader = origins.device_origin(evidence, culprit), loader_behind(evidence)
     is_asked = loader is not None and keyword(loader, "pin_memory") is not None
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"a tensor that is already on {culprit.device} cannot be pinned",
         culprits=[culprit],
         origin=origin.span if origin else None,

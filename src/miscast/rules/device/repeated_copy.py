@@ -6,8 +6,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import RepeatedCopy
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import wording
 from miscast.source import rewrites
 from miscast.source.files import code_at
@@ -25,9 +24,8 @@ def judge(evidence: Evidence, facts: RepeatedCopy) -> Verdict | None:
     if call is not None and share and isinstance(call.node, ast.Call) and not call.node.keywords:
         # Not safe: a write to the tensor would then change the array.
         fixes = [Fix("share the array's memory", rewrites.replace_with(call.at(call.node.func), share))]
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{wording.name_of(array, evidence)} ({megabytes:.1f} MB) is copied again each time this line runs",
         culprits=[array],
         advice="convert it once, or share its memory with `torch.from_numpy`",

@@ -9,9 +9,8 @@ from miscast.model.facts import ReplicaDevice
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.origins import How
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits import models
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, wording
 from miscast.rules.shared.origins import Origin
 from miscast.source import rewrites
@@ -34,9 +33,8 @@ def judge(evidence: Evidence, facts: ReplicaDevice) -> Verdict | None:
     where = origin.span if origin and (is_moved or not built) else built[0].span if built else None
     fixes = list(_name_the_first_gpu(origin, wanted)) if origin is not None and is_moved else []
     anchor = next((each for each in evidence.operands if each.device == wanted), None)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"a replicated model must be on its first device, {wanted}, but this one is {wording.on(culprit.device)}",
         culprits=[culprit],
         origin=where,

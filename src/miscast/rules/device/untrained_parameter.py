@@ -6,9 +6,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import Untrained
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits.leaves import convert_before_tracking
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at
@@ -36,9 +35,8 @@ def judge(evidence: Evidence, facts: Untrained) -> Verdict | None:
         return None
     before, after = evidence.operands
     is_move = before.device != after.device
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"`{target.text}` is a {'moved' if is_move else 'cast'} copy of a parameter, so it is never trained",
         kind="device" if is_move else "dtype",
         origin=call.span,

@@ -8,7 +8,6 @@ from miscast.model.facts import VariableDevice
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.device.device_mismatch import RULE
-from miscast.rules.drafts import draft
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.syntax import arguments, callee_name, dotted_name
@@ -21,9 +20,8 @@ def judge(evidence: Evidence, facts: VariableDevice) -> Verdict | None:
     made = start.statement if start else None
     target = dotted_name(made.node.targets[0]) if made and isinstance(made.node, ast.Assign) else None
     name = f"`{target}`" if target else "a variable"
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"the compiled function runs on {running}, but {name} is on {variable.device}",
         origin=made.span if made else None,
         got=variable.device,

@@ -4,8 +4,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import AutocastUnsafe
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, wording
 
 RULE = Rule("autocast-unsafe", "dtype")
@@ -23,9 +22,8 @@ def judge(evidence: Evidence, facts: AutocastUnsafe) -> Verdict:
         message = f"{wording.operation_of(evidence)} is not allowed under CUDA autocast"
         advice = "drop the last sigmoid and use `BCEWithLogitsLoss`, or compute the loss in float32 outside `autocast`"
         notes.append(Note("in float16, probabilities near 0 and 1 give gradients that overflow"))
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         message,
         culprits=[culprit] if culprit else [],
         origin=origin.span if origin else None,

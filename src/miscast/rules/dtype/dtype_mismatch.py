@@ -12,12 +12,11 @@ from miscast.model.operands import Operand, Role
 from miscast.model.places import Edit
 from miscast.model.verdicts import Repair, Verdict
 from miscast.rules.dialects import cast_of
-from miscast.rules.drafts import draft
 from miscast.rules.dtype import keras_wrappers, unsupported_dtype
 from miscast.rules.edits import hidden_bugs
 from miscast.rules.edits.casts import Cast, together
 from miscast.rules.edits.moves import assign_result
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, remedies, routes, wording
 from miscast.rules.shared.origins import Origin
 from miscast.rules.shared.remedies import Firmness
@@ -77,9 +76,8 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
     bug = next((bug for each in diagnosis.casts if (bug := hidden_bugs.behind(each))), None)
     if bug is not None:
         notes.append(Note(bug.explanation))
-    finding = draft(
+    finding = rule.draft(
         evidence,
-        rule,
         message,
         culprits=[each.operand for each in diagnosis.casts],
         others=[anchor] if anchor else [each for each in evidence.operands[:1] if each is not culprit],

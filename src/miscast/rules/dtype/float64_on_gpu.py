@@ -5,8 +5,7 @@ from dataclasses import replace
 from miscast.model.evidence import Evidence
 from miscast.model.facts import Float64OnGpu
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, wording
 from miscast.source.files import code_at
 from miscast.source.syntax import short_text
@@ -23,9 +22,8 @@ def judge(evidence: Evidence, facts: Float64OnGpu) -> Verdict | None:
     assigned = short_text(moved.at(targets[0])) if moved and targets else None
     name = f"`{assigned}`" if assigned else wording.name_of(weight, evidence) if weight.holder else "the model"
     where = f" ({wording.place(origin.span)})" if origin else ""
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is float64{where}, which most GPUs run far slower than float32",
         origin=origin.span if origin else None,
         got="float64",

@@ -9,8 +9,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import Wrapped
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, routes, spelling, wording
 from miscast.source.files import Code, code_at
 
@@ -25,9 +24,8 @@ def judge(evidence: Evidence, facts: Wrapped) -> Verdict | None:
         return None
     wrapped = dtypes.wrapped(exact, culprit.dtype)
     name, origin = wording.name_of(culprit, evidence), origins.dtype_origin(evidence, culprit)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{wording.operation_of(evidence)} wraps around in {culprit.dtype}: a result of {exact} becomes {wrapped}",
         culprits=evidence.operands,
         origin=origin.span if origin else None,

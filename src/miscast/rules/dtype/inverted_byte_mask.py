@@ -6,8 +6,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import Returned
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, remedies, wording
 from miscast.source.files import code_at
 
@@ -23,9 +22,8 @@ def judge(evidence: Evidence, facts: Returned) -> Verdict | None:
     if code is None or isinstance(getattr(code.parent_node, "op", None), ast.BitAnd):
         return None  # `a & ~b` clears the extra bits again
     name, origin = wording.name_of(mask, evidence), origins.dtype_origin(evidence, mask)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is uint8, so `~` turns its 1 and 0 into 254 and 255, which both count as true",
         culprits=[mask],
         origin=origin.span if origin else None,

@@ -7,8 +7,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import LateCast, Narrowed
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, SourceFile, code_at, source_file
@@ -26,9 +25,8 @@ def judge(evidence: Evidence, facts: Narrowed) -> Verdict | None:
     name = wording.name_of(data, evidence) if data.span else "an array"
     why = "JAX makes every array 32 bits wide unless 64-bit mode is on, and gives no warning"
     smaller = "subtract an offset" if narrow == "float32" else "number the values from 0"
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is narrowed from {data.dtype} to {narrow}, so {wording.change_in(facts.damage)}",
         culprits=[data],
         origin=evidence.location,
@@ -57,9 +55,8 @@ def judge_late_cast(evidence: Evidence, facts: LateCast) -> Verdict | None:
     else:
         edits = ()
     name = wording.name_of(numbers, evidence)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is float32 before it is cast to float64, so {wording.change_in(facts.damage)}",
         origin=conversion.span,
         got="float32",

@@ -9,9 +9,8 @@ from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand, Role
 from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits import variables
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import routes, spelling, wording
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
@@ -34,9 +33,8 @@ def judge(evidence: Evidence, facts: NotATensor) -> Verdict | None:
         else f"{wording.operation_of(evidence)} needs a tensor"
     )
     made = _made_at(evidence, culprit, facts.key)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is {what}, and {need}",
         kind="device" if evidence.operation in _MOVES else "dtype",
         culprits=[culprit],

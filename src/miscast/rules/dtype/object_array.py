@@ -8,8 +8,7 @@ from miscast.model.facts import ObjectArray
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
@@ -39,9 +38,8 @@ def judge(evidence: Evidence, facts: ObjectArray) -> Verdict | None:
     dtype = (declared.dtype if declared else None) or ("int64" if facts.holds == "integers" else "float32")
     origin = made or _table_behind(start, culprit, evidence)
     notes = [Note(f"{name} {'became an array' if made else 'comes from'} here", origin.span)] if origin else []
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is a NumPy array of dtype {culprit.dtype}, which a tensor cannot hold",
         culprits=[culprit],
         origin=origin.span if origin else None,

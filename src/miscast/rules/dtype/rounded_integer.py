@@ -8,8 +8,7 @@ from miscast.model.facts import Merged, RoundedEarlier
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, spelling, wording
 from miscast.source.files import code_at
 
@@ -30,9 +29,8 @@ def judge(evidence: Evidence, facts: Merged | RoundedEarlier) -> Verdict | None:
         message = f"{facts.distinct_before} different whole numbers become only {facts.distinct_after} in {dtype}"
         notes, wanted = [limit], "float32" if dtype in dtypes.HALF else "float64"
         fixes = list(_widen(evidence, wanted))
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         message,
         culprits=[each for each in evidence.operands if each.span is not None][:1],
         origin=origin.span if origin else None,

@@ -8,8 +8,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import ScalarOverflow
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, wording
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
@@ -41,9 +40,8 @@ def judge(evidence: Evidence, facts: ScalarOverflow) -> Verdict | None:
             text = f"the number is a limit of `{chosen.text}`, which is wider than {culprit.dtype}"
             notes.append(Note(text, chosen.span))
             fixes += _own_limits(limits, tensor)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is {culprit.dtype}, which holds only numbers from {lowest:.6g} to {highest:.6g}",
         culprits=[culprit],
         origin=origin.span if origin else None,

@@ -7,8 +7,7 @@ from miscast.model.facts import Truncated
 from miscast.model.findings import Fix
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import cast_of
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import code_at
@@ -27,9 +26,8 @@ def judge(evidence: Evidence, facts: Truncated) -> Verdict | None:
         fixes = [Fix("ask for float32", rewrites.set_keyword(call, "dtype", written))] if written else []
     else:
         fixes = list(cast_of(evidence, destination, origin, "float32").at_origin())
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is {destination.dtype}, so {value:.4g} is stored as {int(value)}",
         culprits=[destination],
         others=evidence.operands[1:],

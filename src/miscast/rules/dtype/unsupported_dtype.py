@@ -10,9 +10,8 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.dialects import cast_of
-from miscast.rules.drafts import draft
 from miscast.rules.edits.casts import Cast, together
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, remedies, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
@@ -53,9 +52,8 @@ def judge_no_float64(evidence: Evidence, facts: NoFloat64) -> Verdict | None:
         fixes = list(_ask_for_float32(call)) if call is not None and evidence.is_direct else []
         place = evidence.location
         return Verdict(
-            draft(
+            RULE.draft(
                 evidence,
-                RULE,
                 message,
                 origin=place,
                 got="float64",
@@ -70,9 +68,8 @@ def judge_no_float64(evidence: Evidence, facts: NoFloat64) -> Verdict | None:
     fixes = [
         fix.at_most(Grade.UNSAFE) if loss else fix for fix in cast_of(evidence, culprit, origin, "float32").fixes()
     ]
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"{name} is float64, which mps does not have",
         culprits=[culprit],
         origin=origin.span if origin else None,
@@ -92,7 +89,7 @@ def judge_factory(evidence: Evidence) -> Verdict | None:
         return None
     message = f"{wording.operation_of(evidence)} needs a floating-point dtype here"
     advice, fixes = "ask for one with `dtype=`", _ask_for_float32(call)
-    return Verdict(draft(evidence, RULE, message, origin=call.span, wanted="float32", advice=advice, fixes=fixes))
+    return Verdict(RULE.draft(evidence, message, origin=call.span, wanted="float32", advice=advice, fixes=fixes))
 
 
 def _ask_for_float32(call: Code) -> Iterator[Fix]:

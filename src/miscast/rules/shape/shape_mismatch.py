@@ -7,8 +7,7 @@ from miscast.model.operands import Operand, Role
 from miscast.model.origins import How
 from miscast.model.verdicts import Verdict
 from miscast.rules.dialects import dialect_of
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, wording
 
 RULE = Rule("shape-mismatch", "shape")
@@ -37,18 +36,17 @@ def judge(evidence: Evidence, facts: ShapeFault) -> Verdict | None:
     culprit, other = _sides(shaped)
     name = wording.name_of(culprit, evidence)
     operation = f"`{evidence.layer}`" if evidence.layer and not evidence.is_direct else wording.operation_of(evidence)
-    message = f"{name} has shape {_shape(culprit)}, which "
+    message = f"{name} has shape {wording.shape_text(culprit.shape)}, which "
     if other is None:
         message += f"does not fit {operation}"
     else:
-        message += f"does not fit {wording.name_of(other, evidence)}, of shape {_shape(other)}"
+        message += f"does not fit {wording.name_of(other, evidence)}, of shape {wording.shape_text(other.shape)}"
     # Views keep their history, so this is where the data came from, and not always where it got this shape.
     step = next((step for step in culprit.history if step.stack and step.how not in (How.MOVED, How.CAST)), None)
     origin = origins.origin_at(evidence, culprit, step) if step else None
     otherwise = f"check what each axis of {name} means on its way to this line"
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         message,
         culprits=[culprit],
         others=[other] if other else [],
@@ -113,7 +111,3 @@ def _inner_axes_differ(evidence: Evidence) -> bool:
         return False
     columns, rows = shapes[0][-1], shapes[1][-2:][0]
     return None not in (columns, rows) and columns != rows
-
-
-def _shape(operand: Operand) -> str:
-    return f"[{', '.join('?' if size is None else str(size) for size in operand.shape or ())}]"

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from miscast.model.contracts import Component
-from miscast.model.stored import KeyPath, Shape, path_text
+from miscast.model.stored import KeyPath, path_text
+from miscast.rules.shared.wording import shape_text
 
 MAX_NAMED = 3
 
@@ -24,8 +25,5 @@ def sides(component: Component) -> tuple[str, str]:
     """What is declared and what is there, with the shapes only where they differ."""
     if component.shape_fits:
         return component.declared, component.actual
-    return component.declared + _sizes(component.declared_shape), component.actual + _sizes(component.actual_shape)
-
-
-def _sizes(shape: Shape | None) -> str:
-    return f"[{', '.join('?' if size is None else str(size) for size in shape or ())}]"
+    declared, actual = map(shape_text, (component.declared_shape, component.actual_shape))
+    return component.declared + declared, component.actual + actual

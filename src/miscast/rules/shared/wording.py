@@ -6,6 +6,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import ShapeFault
 from miscast.model.operands import Damage, Field, Operand
 from miscast.model.places import Span
+from miscast.model.stored import Shape
 from miscast.source.cells import in_cell
 from miscast.source.files import code_at
 from miscast.source.syntax import short_text
@@ -60,9 +61,7 @@ def label_of(operand: Operand, with_device: bool) -> str:
         return f"{_subscripts(operand)}{' is ' * bool(operand.path)}a Python number, taken as {operand.dtype}"
     if operand.container not in ("tensor", "array"):
         return f"a {operand.dtype}"
-    sizes = (
-        "" if operand.shape is None else f"[{', '.join('?' if size is None else str(size) for size in operand.shape)}]"
-    )
+    sizes = "" if operand.shape is None else shape_text(operand.shape)
     text = f"{'NumPy ' * (operand.container == 'array')}{operand.dtype}{sizes}"
     if with_device and operand.device and operand.container == "tensor":
         text += f" on {operand.device}"
@@ -71,6 +70,10 @@ def label_of(operand: Operand, with_device: bool) -> str:
     if operand.holder is not None and not operand.holder.derived and not operand.is_span_exact:
         return f"{operand.holder.path}: {text}"
     return text if operand.is_span_exact or operand.span is None or operand.name else f"arrives as {text}"
+
+
+def shape_text(shape: Shape | None) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape or ())}]"
 
 
 def _subscripts(operand: Operand) -> str:

@@ -7,7 +7,6 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import Coerced
 from miscast.model.findings import Fix, Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.dtype import integer_wraparound, rounded_integer, truncated_fraction
 from miscast.rules.edits import declarations
 from miscast.rules.shared import components, wording
@@ -27,9 +26,8 @@ def judge(evidence: Evidence, facts: Coerced) -> Verdict | None:
     is_default = declared is not None and declared.dtype is None
     why = f"{data_is} {each.actual}, and it is converted to the {each.declared} that is "
     why += "the default here" if is_default else "declared here"
-    finding = draft(
+    finding = _RULES[damage.kind].draft(
         evidence,
-        _RULES[damage.kind],
         f"{declarer} declares {name}{each.declared}, so {wording.change_in(damage)}",
         kind="spec",
         origin=origin,

@@ -9,9 +9,8 @@ from miscast.model.facts import MisreadKeys
 from miscast.model.findings import Fix, Grade, Note
 from miscast.model.stored import KeyPath, path_text
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.edits import declarations
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import components
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
@@ -38,9 +37,8 @@ def judge(evidence: Evidence, facts: MisreadKeys) -> Verdict | None:
         message += ", which scrambles the elements"
         why = "a save does not mark where an element ends, so `load` deals its tensors out among the declared keys"
     saved = [Note(f"the saved components are {', '.join(map(path_text, stored))}")] if all(stored) else []
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         message,
         severity="error" if facts.fails else None,
         origin=spec.span if spec else None,

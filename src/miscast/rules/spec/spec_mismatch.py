@@ -12,11 +12,10 @@ from miscast.model.findings import Fix, Grade, Label, Note
 from miscast.model.operands import Operand
 from miscast.model.stored import Shape, path_text
 from miscast.model.verdicts import Repair, Verdict
-from miscast.rules.drafts import draft
 from miscast.rules.dtype import dtype_mismatch
 from miscast.rules.edits import csv_defaults, declarations, tensorflow
 from miscast.rules.edits.declarations import Declared
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 from miscast.rules.shared import components, remedies, spelling, wording
 from miscast.rules.spec import misread_keys
 from miscast.source import definitions, rewrites
@@ -59,9 +58,8 @@ def judge(evidence: Evidence, facts: WrongDeclaration) -> Verdict | None:
     places = [declared.code.span for _, declared in wrong if declared]
     labels, unplaced = _labels(contract, wrong)
     loss = _loss_in_casting(contract, wrong)
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         _headline(contract, [each for each, _ in wrong]),
         origin=min(places, default=whole.span if whole else contract.call),
         got=components.sides(first)[1],
@@ -120,7 +118,7 @@ def _judge_structure(evidence: Evidence, contract: Contract) -> Verdict:
     notes = [Note("tuples and dicts give an element its structure, and a list is read as one tensor", origin)]
     advice = "yield elements of the structure that is declared"
     return Verdict(
-        draft(evidence, RULE, _headline(contract, [each]), origin=origin, notes=notes, advice=advice, fixes=fixes)
+        RULE.draft(evidence, _headline(contract, [each]), origin=origin, notes=notes, advice=advice, fixes=fixes)
     )
 
 
@@ -137,9 +135,8 @@ def _judge_field(evidence: Evidence, contract: Contract, field: str | None) -> V
         edits = tensorflow.retype_default(defaults, column, each.actual)
         held = f"`{field}`"
         advice = f"give the column a default that is {each.actual}"
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         f"CSV column {column} is read as {each.declared}, but it holds {held}",
         origin=origin,
         got=each.actual,

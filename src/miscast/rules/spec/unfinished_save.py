@@ -4,17 +4,15 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import UnfinishedSave
 from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
-from miscast.rules.drafts import draft
-from miscast.rules.registry import Rule
+from miscast.rules.rule import Rule
 
 RULE = Rule("unfinished-save", "spec", "warning")
 
 
 @RULE.judges
 def judge(evidence: Evidence, facts: UnfinishedSave) -> Verdict | None:
-    finding = draft(
+    finding = RULE.draft(
         evidence,
-        RULE,
         "the dataset was never saved to its end, so it loads as empty",
         notes=[Note("the program that wrote it was stopped, failed, or is still running")],
         advice="save the dataset again, and let `save` return before loading it",

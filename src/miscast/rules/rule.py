@@ -1,68 +1,92 @@
-"""Puts a finding together from the parts that a rule has worked out."""
+"""The record of a rule, which registers itself, and puts the rule's findings together."""
 
 import ast
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, get_args
 
 from miscast.messages.redaction import redacted
 from miscast.model.evidence import Evidence
-from miscast.model.facts import Declared
+from miscast.model.facts import Declared, Facts
 from miscast.model.findings import Finding, Fix, Grade, Kind, Label, Note, Severity
 from miscast.model.operands import Operand
 from miscast.model.places import Span
+from miscast.model.verdicts import Verdict
 from miscast.rules.edits import callers
-from miscast.rules.registry import Rule
 from miscast.rules.shared.wording import label_of, name_of
 from miscast.source.files import code_at
 from miscast.source.syntax import imported_name
 
 MAX_CANDIDATES = 5
 
+Judge = Callable[[Evidence, Any], Verdict | None]
+AnyJudge = TypeVar("AnyJudge", bound=Judge)
 
-def draft(
-    evidence: Evidence,
-    rule: Rule,
-    message: str,
-    *,
-    kind: Kind | None = None,
-    severity: Severity | None = None,
-    culprits: Sequence[Operand] = (),
-    others: Sequence[Operand] = (),
-    origin: Span | None = None,
-    got: str | None = None,
-    wanted: str | None = None,
-    notes: Iterable[Note] = (),
-    advice: str | None = None,
-    fixes: Iterable[Fix] = (),
-    keeps_results: bool = False,
-) -> Finding:
-    """A program with a warning works, so an edit for one is unsafe unless the rule says that it `keeps_results`."""
-    kind, severity, location = kind or rule.kind, severity or rule.severity, evidence.location
-    if severity != "error" and not keeps_results:
-        fixes = (fix.at_most(Grade.UNSAFE) for fix in fixes)
-    candidates = _best_first(fixes)
-    labels, unlabelled = _labels(evidence, culprits, others, with_device=kind == "device")
-    # Faults have one cause when they begin at one place and one edit cures them.
-    cured_at = [edit.span for edit in candidates[0].edits] if candidates and severity == "error" else []
-    cause = (rule.name, origin if origin and severity == "error" else location, got, wanted, cured_at[:1])
-    return Finding(
-        rule.name,
-        kind,
-        severity,
-        message,
-        location,
-        origin,
-        got,
-        wanted,
-        labels=labels,
-        notes=(*unlabelled, *notes),
-        advice=advice,
-        fixes=candidates,
-        stack=evidence.stack,
-        framework_message=evidence.message and redacted(evidence.message, _names_in(evidence)),
-        may_follow=_copies_another_tensor(evidence, origin, kind),
-        cause=repr(cause),
-    )
+RULES: dict[str, "Rule"] = {}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Its page is `NAME.md`, beside its source. A finding may depart from its kind and severity."""
+
+    name: str
+    kind: Kind
+    severity: Severity = "error"
+    judge_of: dict[type[Facts], Judge] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        RULES[self.name] = self
+
+    def judges(self, judge: AnyJudge) -> AnyJudge:
+        """Decorates `judge(evidence, facts)`, which then gets the facts that its annotation names."""
+        named = judge.__annotations__["facts"]
+        self.judge_of.update(dict.fromkeys(get_args(named) or [named], judge))
+        return judge
+
+    def draft(
+        self,
+        evidence: Evidence,
+        message: str,
+        *,
+        kind: Kind | None = None,
+        severity: Severity | None = None,
+        culprits: Sequence[Operand] = (),
+        others: Sequence[Operand] = (),
+        origin: Span | None = None,
+        got: str | None = None,
+        wanted: str | None = None,
+        notes: Iterable[Note] = (),
+        advice: str | None = None,
+        fixes: Iterable[Fix] = (),
+        keeps_results: bool = False,
+    ) -> Finding:
+        """A program with a warning works, so an edit for one is unsafe unless the rule says that it `keeps_results`."""
+        kind, severity, location = kind or self.kind, severity or self.severity, evidence.location
+        if severity != "error" and not keeps_results:
+            fixes = (fix.at_most(Grade.UNSAFE) for fix in fixes)
+        candidates = _best_first(fixes)
+        labels, unlabelled = _labels(evidence, culprits, others, with_device=kind == "device")
+        # Faults have one cause when they begin at one place and one edit cures them.
+        cured_at = [edit.span for edit in candidates[0].edits] if candidates and severity == "error" else []
+        cause = (self.name, origin if origin and severity == "error" else location, got, wanted, cured_at[:1])
+        return Finding(
+            self.name,
+            kind,
+            severity,
+            message,
+            location,
+            origin,
+            got,
+            wanted,
+            labels=labels,
+            notes=(*unlabelled, *notes),
+            advice=advice,
+            fixes=candidates,
+            stack=evidence.stack,
+            framework_message=evidence.message and redacted(evidence.message, _names_in(evidence)),
+            may_follow=_copies_another_tensor(evidence, origin, kind),
+            cause=repr(cause),
+        )
 
 
 def _names_in(evidence: Evidence) -> str:
