@@ -12,6 +12,8 @@ lines `#- text`, where there are any, all that it removes. No tool rewrites them
 import re
 from dataclasses import dataclass
 
+from support.explained import check_explain_agrees
+
 _HEADING = re.compile(r"## (.+): (?:clean|([a-z0-9-]+), (patch|unsafe patch|no patch))(?:, (--.*))?")
 _MARKS = re.compile(r"(?<=\S)  # (?:fails|origin).*")
 
@@ -42,6 +44,7 @@ class Marked:
         assert finding.get("rule") == self.rule, outcome.stderr
         assert [finding["location"]["line"]] == self.lines_marked("fails"), outcome.stderr
         assert ([finding["origin"]["line"]] if finding["origin"] else []) == self.lines_marked("origin"), outcome.stderr
+        check_explain_agrees(finding)
         return finding
 
     def check_patch(self, miscast, *arguments):

@@ -4,6 +4,7 @@ import re
 import sys
 from dataclasses import replace
 
+from miscast import catalog
 from miscast.explain.conversions import cast_like, cast_to, move
 from miscast.explain.known_messages import KNOWN_MESSAGES, STILL_TEXT, Account
 from miscast.explain.shown_lines import why_not_the_cause
@@ -101,6 +102,10 @@ def _swapped(reading: Reading) -> Reading:
 
 
 def _account(reading: Reading, framework: str | None) -> Account:
+    if reading.rule is not None:
+        what, why = catalog.summary(reading.rule), catalog.reason(reading.rule)
+        advice = f"`miscast explain {reading.rule}` shows an example"
+        return Account(reading.rule, what[0].lower() + what[1:].removesuffix("."), why, advice)
     if account := KNOWN_MESSAGES.get(reading.fault):
         return account._replace(headline=account.headline.format(got=reading.got, wanted=reading.wanted or "its dtype"))
     if reading.fault in ("unsupported-dtype", "no-kernel", "no-float64"):

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
+from miscast import catalog
 from miscast.messages.grammar import Sides, argument_of, find_sides, name_of
 from miscast.messages.idioms import find_idiom, read_idiom
 from miscast.messages.shapes import read_shapes, shape_clash_position
@@ -96,6 +97,8 @@ def suspect(text: str) -> Reading | None:
 
 @lru_cache(maxsize=256)
 def _read(text: str) -> Reading | None:
+    for rule in catalog.claiming(text):
+        return Reading(catalog.kind_of(rule), fault="claimed", rule=rule)
     text = _APPENDIX.split(" ".join(plain_text(text).split()), maxsplit=1)[0]
     text = " ".join(_DECORATION.sub(" ", text).split())
     if idiom := find_idiom(text):

@@ -7,6 +7,7 @@ from miscast.model.findings import Kind
 
 Fault = Literal[
     "mismatch",  # two sides disagree
+    "claimed",  # by the page of a rule
     "unsupported-dtype",
     "demanded-device",  # the operation takes this operand on one device only, wherever the others are
     "declared-shape",
@@ -46,6 +47,7 @@ class Reading:
     got_name: str | None = None  # the message's name for the operand: `target`, `mat1`, `component 0`
     wanted_name: str | None = None
     allowed: tuple[str, ...] = ()  # when the message lists several dtypes, or a family such as "floating point"
+    rule: str | None = None  # the one that claims the message
     topics: tuple[Kind, ...] = ()  # every kind that the message speaks of, even in passing
     is_guess: bool = False  # its kind is only a topic, and the operands must show whether there is a mismatch
 

@@ -13,6 +13,7 @@ from miscast.model.readings import Fault, Reading
 _BY_KIND: dict[str, type[Facts]] = {"device": DeviceFault, "shape": ShapeFault}
 _BY_FAULT: dict[Fault, type[Facts] | None] = {
     "autocast-unsafe": facts.AutocastUnsafe,
+    "claimed": facts.Raised,
     "cuda-after-fork": facts.CudaAfterFork,
     "generator-device": facts.GeneratorDevice,
     "gpu-to-numpy": facts.GpuToNumpy,
