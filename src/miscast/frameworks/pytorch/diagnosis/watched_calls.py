@@ -29,14 +29,21 @@ def watching(operation: str, handler: Handler) -> Handler:
     def observe(func: Function, args: Args, kwargs: Kwargs) -> Any:
         result = handler(func, args, kwargs)
         tensors = tensors_in((*args, *kwargs.values(), result))
-        site = users_call() if takes_any or any(each.dtype in dtypes for each in tensors) else None
-        if site is not None and not torch.jit.is_tracing() and sampling.is_due((operation, site)):  # type: ignore[attr-defined, no-untyped-call]
-            with guard.investigating(), tags.unseen():
-                if all(type(each) is Parameter or is_readable(each) for each in tensors):
-                    _show(site, func, args, kwargs, result)
+        for tensor in tensors:  # a generator would slow every call that is of no interest
+            if takes_any or tensor.dtype in dtypes:
+                _sample(tensors, func, args, kwargs, result)
+                break
         return result
 
     return observe
+
+
+def _sample(tensors: list[Tensor], func: Function, args: Args, kwargs: Kwargs, result: Any) -> None:
+    site = users_call()
+    if site is not None and not torch.jit.is_tracing() and sampling.is_due((func, site)):  # type: ignore[attr-defined, no-untyped-call]
+        with guard.investigating(), tags.unseen():
+            if all(type(each) is Parameter or is_readable(each) for each in tensors):
+                _show(site, func, args, kwargs, result)
 
 
 def _show(site: Site, func: Function, args: Args, kwargs: Kwargs, result: Any) -> None:
