@@ -68,7 +68,11 @@ class VirtualBackend(Backend):
         return dtypes.unusual(self.profile, name)
 
     def require_supported(self, dtype: torch.dtype, device: str | None) -> None:
-        dtypes.require_supported(self.profile, dtype, device)
+        if dtype in self.profile.missing_dtypes and is_gpu(device):
+            raise TypeError(
+                "Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64. "
+                "Please use float32 instead."
+            )
 
     def call(self, name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Outcome:
         found = [device_of(operand) for operand in operands]

@@ -11,7 +11,6 @@ from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, argume
 from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
 from miscast.frameworks.pytorch.core.tags import dtype_of
-from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.ops import fourier, running_statistics, wording
 
@@ -20,14 +19,6 @@ _HALVES = frozenset({torch.float16, torch.bfloat16})
 _CPU_LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype|doesn't support tensors of type")
 _KERNEL_SUFFIX = re.compile(r"(_(out|frame|cpu|kernel|impl|stub))+$")
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
-
-
-def require_supported(profile: DeviceProfile, dtype: torch.dtype, device: str | None) -> None:
-    if dtype in profile.missing_dtypes and is_gpu(device):
-        raise TypeError(
-            "Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64. "
-            "Please use float32 instead."
-        )
 
 
 def unusual(profile: DeviceProfile, name: str) -> frozenset[torch.dtype]:
