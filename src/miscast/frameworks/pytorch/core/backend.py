@@ -1,6 +1,5 @@
 """What a run's devices are. The adapter makes one backend for the run, and hands it to the hooks that it installs."""
 
-from collections.abc import Container
 from typing import Any, Literal
 
 import torch
@@ -23,10 +22,6 @@ class Backend:
 
     def install(self, patches: Patches, observer: Observer) -> None:
         tags.install(patches, self.virtual is not None)
-
-    def unusual_dtypes(self, name: str) -> Container[torch.dtype]:
-        """The dtypes for which the function does something else than PyTorch does unaided, and so needs `call`."""
-        return ()
 
     def require_supported(self, dtype: torch.dtype, device: str | None) -> None:
         """Raise if the device cannot hold a tensor of the dtype."""

@@ -19,7 +19,7 @@ from miscast.frameworks.pytorch.core.tags import (
 from miscast.frameworks.pytorch.intercept import factories
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
-from miscast.frameworks.pytorch.virtual.ops import kernels
+from miscast.frameworks.pytorch.virtual.ops import dtypes, kernels
 
 _UNUSUAL_KEYWORDS = frozenset({"device", "generator", "pin_memory", "out_dtype", "distance_function"})
 
@@ -27,7 +27,7 @@ _UNUSUAL_KEYWORDS = frozenset({"device", "generator", "pin_memory", "out_dtype",
 def handler(backend: Backend, name: str) -> Handler:
     trace = tracer(name, backend.virtual is not None)
     profile = backend.profile if isinstance(backend, VirtualBackend) else None
-    unusual_dtypes, missing_dtypes = backend.unusual_dtypes(name), profile.missing_dtypes if profile else ()
+    unusual_dtypes, missing_dtypes = (dtypes.unusual(profile, name), profile.missing_dtypes) if profile else ((), ())
 
     def operate(func: Function, args: Args, kwargs: Kwargs) -> Any:
         """The fast path, for operands that are all known to be on one device."""

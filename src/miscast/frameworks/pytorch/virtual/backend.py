@@ -1,6 +1,5 @@
 """The virtual GPU of one run: its state, what it patches, and how it runs a call that needs more than the fast path."""
 
-from collections.abc import Container
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -19,7 +18,6 @@ from miscast.frameworks.pytorch.core.tags import device_of, dtype_of
 from miscast.frameworks.pytorch.virtual.api import accelerator, cuda, mps, storages, streams, unsupported
 from miscast.frameworks.pytorch.virtual.device import generators
 from miscast.frameworks.pytorch.virtual.device.devices import Devices, is_gpu
-from miscast.frameworks.pytorch.virtual.device.generators import device_of_generator
 from miscast.frameworks.pytorch.virtual.device.memory import Memory
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.dispatch_checks import DispatchChecks
@@ -64,9 +62,6 @@ class VirtualBackend(Backend):
             cuda.hide(patches)
             mps.install(patches, self.profile)
 
-    def unusual_dtypes(self, name: str) -> Container[torch.dtype]:
-        return dtypes.unusual(self.profile, name)
-
     def require_supported(self, dtype: torch.dtype, device: str | None) -> None:
         if dtype in self.profile.missing_dtypes and is_gpu(device):
             raise TypeError(
@@ -103,7 +98,7 @@ class VirtualBackend(Backend):
 def check_generator(name: str, args: Args, kwargs: Kwargs, device: str | None) -> None:
     generator = kwargs.get("generator")
     if device not in (None, "meta") and isinstance(generator, torch.Generator):
-        wanted, got = wording.type_of(str(device)), wording.type_of(device_of_generator(generator))
+        wanted, got = wording.type_of(str(device)), generator.device.type
         if wanted != got and (spec_of(name).checks_generator_first or not _draws_nothing(args, kwargs)):
             raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{got}'")
 

@@ -128,12 +128,6 @@ def defaults_for(names: Iterable[str]) -> Any:
     return generators
 
 
-def device_of_generator(generator: torch.Generator) -> str:
-    """The plain name of the device that the program believes the generator is on."""
-    device = generator.device
-    return "cpu" if device.type == "cpu" else f"{device.type}:{device.index or 0}"
-
-
 def set_state(generator: Generator, new_state: Tensor) -> None:
     _require_cpu(new_state)
     generator._restore(new_state)
