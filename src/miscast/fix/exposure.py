@@ -55,7 +55,7 @@ class Exposure:
         """A move keeps the values, so it is enough that a reader ran. A cast may spoil other data than this run's."""
         keeps_values = self._fault.kind == "device" or (self._fault.got, self._fault.wanted) == ("int32", "int64")
         for read in downstream.reads(changed, self._index, self._is_like_the_failed_call):
-            is_seen = keeps_values and self._program.has_run(read.value)
+            is_seen = keeps_values and not read.is_unknown and self._program.has_run(read.value)
             is_in_a_dataset = self._fault.kind == "device" and downstream.gathers_samples(read)
             if not is_seen and (is_in_a_dataset or not read.only_rearranges):
                 yield read.value
@@ -104,7 +104,7 @@ class Exposure:
         for shared in [hop.code for hop in self._sources.back_from(source, stop=copies) if hop.binding]:
             for read in downstream.reads(shared, self._index, lambda read: not (read.writes or read.only_rearranges)):
                 is_earlier = read.value.function == changed.function and read.value.span < changed.span
-                yield from [read.value] if read.writes and not is_earlier else []
+                yield from [read.value] if read.is_unknown or (read.writes and not is_earlier) else []
 
     def _other_values(self, changed: Code) -> Iterator[Code]:
         """Those that the conversion would be applied to, though they may be right as they are."""

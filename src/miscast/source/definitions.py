@@ -157,9 +157,7 @@ def _buffer_name(call: ast.Call) -> str | None:
 
 
 def _definitions(file: SourceFile, name: str) -> list[Code]:
-    found = [
-        code for code in file.walk() if isinstance(code.node, FunctionNode | ast.ClassDef) and code.node.name == name
-    ]
+    found = [Code(file, node) for node in file.definitions if node.name == name]
     # A notebook's source holds only cells that have run, so the last definition there has replaced the others.
     replaced = [code for code in found if code.parent_node is file.tree][:-1] if file.path in CELLS else []
     return [code for code in found if code not in replaced]

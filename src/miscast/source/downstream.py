@@ -28,6 +28,7 @@ _LOOKING_UP = ("items", "values", "get", "pop", "popleft")
 _HANDING_OUT_SAMPLES = ("__getitem__", "__iter__", "__next__")
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
 _MAX_PATH = 6
+_MAX_PLACES = 500
 
 Place = tuple[Code, Path]  # an expression, and the keys that lead from it to the value. With none, any part may be it
 
@@ -37,6 +38,7 @@ class Read:
     value: Code
     by: Code  # a call, an operator or a statement
     only_rearranges: bool = False
+    is_unknown: bool = False  # it stands for all those that were too far away to follow
 
     @property
     def writes(self) -> bool:
@@ -54,7 +56,9 @@ def reads(value: Code, index: Index, ends: Callable[[Read], bool]) -> list[Read]
     pending: list[Place] = [(value, ())]
     seen = set(pending)
     while pending:
-        steps = list(_Step(index, *pending.pop()).outcomes())
+        if len(seen) > _MAX_PLACES:
+            return [*found, Read(value, value, is_unknown=True)]
+        steps = list(_Step(index, *pending.pop(0)).outcomes())
         met = [each for each in steps if isinstance(each, Read)]
         if not any(map(ends, met)):
             found.update(dict.fromkeys(met))

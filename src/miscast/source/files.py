@@ -5,7 +5,7 @@ import linecache
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from miscast.model.places import Span
 
@@ -34,7 +34,11 @@ class SourceFile:
         return "".join(lines)
 
     def walk(self) -> Iterator["Code"]:
-        return Code(self, self.tree).walk()
+        return (Code(self, node) for node in (self.tree, *self.parents))
+
+    @cached_property
+    def definitions(self) -> list[FunctionNode | ast.ClassDef]:
+        return [node for node in self.parents if isinstance(node, FunctionNode | ast.ClassDef)]
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,10 @@ class Code:
         return map(self.at, ast.walk(self.node))
 
     def enclosing(self, *kinds: type[ast.AST]) -> "Code | None":
-        return next((code for code in self.ancestors() if isinstance(code.node, kinds)), None)
+        node = self.parent_node
+        while node is not None and not isinstance(node, kinds):
+            node = self.file.parents.get(node)
+        return None if node is None else self.at(node)
 
     @property
     def statement(self) -> "Code":

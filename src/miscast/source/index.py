@@ -5,7 +5,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache
 
 from miscast.source import definitions
@@ -25,7 +25,7 @@ class Index:
         self._stores: dict[str, list[Code]] = defaultdict(list)
         self._reads: dict[str, list[Code]] = defaultdict(list)
         self._definitions: dict[str, list[Code]] = defaultdict(list)
-        self.stores_for, self._home, self._owners = cache(self._stores_for), cache(self._find_home), cache(self._scopes)
+        self.stores_for, self._variables = cache(self._stores_for), cache(self._by_home)
         self._modules = {part for file in self.files for part in file.path.removesuffix(".py").split("/")[-2:]}
         for code in self.walk():
             if isinstance(code.node, FunctionNode | ast.ClassDef):
@@ -44,11 +44,14 @@ class Index:
             return [each for each in stores if is_ours and _is_global(each) and each.file != read.file]
         if isinstance(read.node, ast.Attribute):
             return [each for each in stores if _is_attribute(each) and _may_be_one_object(each, read)]
-        home = self._home(read)
-        return _reaching([each for each in stores if not _is_attribute(each) and self._home(each) == home], read)
+        variables = self._variables(_name_of(read) or "")
+        return _reaching(variables.get(_home_of(read, variables), []), read)
 
     def reads_of(self, store: Code) -> list[Code]:
-        return [read for read in self._reads[_name_of(store) or ""] if store in self.stores_for(read)]
+        reads = self._reads[_name_of(store) or ""]
+        if not _is_attribute(store) and not _is_global(store):
+            reads = [read for read in reads if read.file is store.file]
+        return [read for read in reads if store in self.stores_for(read)]
 
     def functions_run_by(self, call: Code) -> list[Code]:
         """For a class, its constructor."""
@@ -86,16 +89,13 @@ class Index:
         full = imported_name(reference)
         return full is not None and not full.startswith(".") and self._modules.isdisjoint(full.split(".")[:-1])
 
-    def _find_home(self, variable: Code) -> Code:
-        """The scope whose variable it is."""
-        name = _name_of(variable) or ""
-        owners, scope = self._owners(name), _scope_of(variable)
-        while not isinstance(scope.node, ast.Module) and (scope not in owners or _declares_outer(scope, name)):
-            scope = _scope_of(scope)
-        return scope
-
-    def _scopes(self, name: str) -> set[Code]:
-        return {_scope_of(each) for each in self._stores[name] if not _is_attribute(each)}
+    def _by_home(self, name: str) -> dict[Code, list[Code]]:
+        """The stores of each variable of that name, by the scope whose variable it is."""
+        stores = [each for each in self._stores[name] if not _is_attribute(each)]
+        owners, found = set(map(_scope_of, stores)), defaultdict(list)
+        for store in stores:
+            found[_home_of(store, owners)].append(store)
+        return found
 
 
 def parameters_given(given: Code, call: Code, function: Code) -> list[Code]:
@@ -119,7 +119,7 @@ def are_kin(owner: Code | None, other: Code | None) -> bool:
         node = code.node if code else None
         if not isinstance(node, ast.ClassDef):
             return [""]
-        return [node.name, *(ast.unparse(base).rpartition(".")[2] for base in node.bases)]
+        return [node.name, *(getattr(base, "attr", None) or getattr(base, "id", "") for base in node.bases)]
 
     return names(owner)[0] in names(other) or names(other)[0] in names(owner)
 
@@ -152,6 +152,13 @@ def _may_be_one_object(store: Code, read: Code) -> bool:
     holders = (getattr(getattr(each.node, "func", each.node), "value", each.node) for each in (store, read))
     are_own = all(dotted_name(holder) == "self" for holder in holders)
     return not are_own or are_kin(store.enclosing(ast.ClassDef), read.enclosing(ast.ClassDef))
+
+
+def _home_of(variable: Code, owners: Container[Code]) -> Code:
+    name, scope = _name_of(variable) or "", _scope_of(variable)
+    while not isinstance(scope.node, ast.Module) and (scope not in owners or _declares_outer(scope, name)):
+        scope = _scope_of(scope)
+    return scope
 
 
 def _scope_of(code: Code) -> Code:
