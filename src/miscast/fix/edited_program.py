@@ -71,7 +71,7 @@ class EditedProgram:
 
 
 def _values_at(file: SourceFile, span: Span) -> list[Code]:
-    """What the assignments within the span assign, or else the smallest whole expression around it."""
+    """What is assigned to the targets within the span, or else the smallest whole expression around it."""
     near = [
         code
         for code in file.walk()
@@ -80,10 +80,13 @@ def _values_at(file: SourceFile, span: Span) -> list[Code]:
         and span.line <= (code.node.end_lineno or 0)
     ]
     if values := [
-        code.at(code.node.value) for code in near if isinstance(code.node, ast.Assign) and span.covers(code.span)
+        code.at(code.node.value)
+        for code in near
+        if isinstance(code.node, ast.Assign) and span.covers(code.at(code.node.targets[0]).span)
     ]:
         return [value.at(part) for value in values for part in getattr(value.node, "elts", [value.node])]
-    return [code for code in near if isinstance(code.node, _WHOLE_VALUES) and code.span.covers(span)][-1:]
+    statements = [code for code in near if isinstance(code.parent_node, ast.Expr) and span.covers(code.span)]
+    return statements or [code for code in near if isinstance(code.node, _WHOLE_VALUES) and code.span.covers(span)][-1:]
 
 
 def _may_skip(outer: ast.AST, inner: ast.AST) -> bool:

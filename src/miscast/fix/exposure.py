@@ -12,8 +12,8 @@ from miscast.fix.edited_program import EditedProgram
 from miscast.fix.proof import Step, faults_of
 from miscast.fix.trials import Trial
 from miscast.model import dtypes
+from miscast.model.findings import Grade
 from miscast.model.methods import CONVERSIONS, DTYPE_OF_METHOD
-from miscast.model.places import Span
 from miscast.source import downstream, upstream
 from miscast.source.definitions import ELEMENT
 from miscast.source.downstream import Read
@@ -22,34 +22,62 @@ from miscast.source.flow import Hop
 from miscast.source.syntax import arguments, called_import, callee_name, imported_name, keyword, receiver
 
 _LOSS = re.compile(r"loss|entropy")
-_OTHER_PRECISION = re.compile(r"\b(half|double|b?float16|float64|mixed_\w+)\b")
+_OTHER_PRECISION = re.compile(r"(half|double|b?float16|float64)\b")
 _TAKING_A_PRECISION = ("to", "type", "set_default_dtype", "set_global_policy")
-_FOLLOWS_A_DTYPE = re.compile(r"dtype(?!=)|type_as")
+_FOLLOWS_A_DTYPE = re.compile(r"dtype(?! ?=|\")|type_as")
+_PLACES = re.compile(r"\.to\(|cuda|device|_like\(|\.new_|prepare\(")
 
 
 class Exposure:
     def __init__(self, trial: Trial, step: Step) -> None:
-        self._fault, self._program = step.fault, EditedProgram(trial, step)
+        self._step, self._fault, self._program = step, step.fault, EditedProgram(trial, step)
         self._index, self._calls = self._program.index, self._program.calls
         self._sources = upstream.Sources(self._index)
         self._follows_a_dtype = any(_FOLLOWS_A_DTYPE.search(edit.text) for edit in step.fix.edits)
         self._repaired_lines = _repaired_lines(trial, step)
-        # An edit that is meant to change the results is meant for every reader.
-        is_judged = step.fault.kind in ("dtype", "device") and not step.fix.grade.changes_results
-        self.concerned = list(dict.fromkeys(self._concerned())) if is_judged else []
+        # A cast that is meant to change the results is meant for every reader.
+        is_judged = step.fault.kind == "device" or (step.fault.kind == "dtype" and not step.fix.grade.changes_results)
+        is_judged = is_judged and step.fix.grade not in (Grade.UNSAFE, Grade.TRAINS)
+        switches = self._precision_switches() if is_judged and not self._follows_a_dtype else {}
+        at_risk = [*(self._at_risk() if is_judged else ()), *(code for code in switches if switches[code])]
+        self.count = len({*at_risk, *switches})
+        self.unreached = sorted({self._program.original(code) for code in at_risk if not self._program.has_run(code)})
+        """In the original files: code that the edit may break, and that no run has tried."""
 
-    def unreached(self) -> list[Span]:
-        """In the original files."""
-        return sorted(self._program.original(code) for code in self.concerned if not self._program.has_run(code))
-
-    def _concerned(self) -> Iterator[Code]:
+    def _at_risk(self) -> Iterator[Code]:
         for changed in self._program.changed():
-            if not any(map(changed.contains, self._calls[:1])):
+            if self._moves_a_model(changed):
+                yield from self._needing_the_old_device(changed)
+                continue
+            if self._fault.severity != "error" or not any(map(changed.contains, self._calls[:1])):
                 yield from self._other_readers(changed)
                 yield from self._lost_writes(changed)
             yield from self._other_values(changed)
-        if dtypes.is_float(self._fault.wanted or "") and not self._follows_a_dtype:
-            yield from filter(self._may_switch_precision, self._index.walk())
+        yield from self._other_partners()
+
+    def _moves_a_model(self, changed: Code) -> bool:
+        is_a_move = self._fault.kind == "device" and callee_name(changed.node) in ("to", "cuda")
+        return is_a_move and self._step.fix.moves_a_model
+
+    def _needing_the_old_device(self, move: Code) -> Iterator[Code]:
+        """Nearly all of a program uses its model, and wants it moved. Not so a call with data that nothing moves."""
+        is_in_place = isinstance(move.parent_node, ast.Expr)
+        starts = self._index.stores_for(receiver(move) or move) if is_in_place else [move]
+        for read in (read for start in starts for read in downstream.reads(start, self._index, self._is_an_output)):
+            is_earlier = is_in_place and read.value.function == move.function and read.value.span < move.span
+            if not (is_earlier or read.is_unknown or self._program.has_run(read.value)):
+                is_called = getattr(read.by.node, "func", None) is read.value.node
+                is_fed_on_the_cpu = is_called and any(map(self._is_never_moved, arguments(read.by)[:1]))
+                yield from [read.value] if is_fed_on_the_cpu or callee_name(read.by.node) == "numpy" else []
+
+    def _is_an_output(self, read: Read) -> bool:
+        is_a_method = receiver(read.by) == read.value and callee_name(read.by.node) not in ("eval", "train", "numpy")
+        return downstream.leaves_its_device(read) or (is_a_method and not read.only_rearranges)
+
+    def _is_never_moved(self, data: Code) -> bool:
+        hops = [hop.code for hop in self._sources.back_from(data)]
+        is_made_here = any(called_import(code).startswith("torch.") for code in hops)
+        return is_made_here and not any(_PLACES.search(code.text) for code in hops if isinstance(code.node, ast.Call))
 
     def _other_readers(self, changed: Code) -> Iterator[Code]:
         """A move keeps the values, so it is enough that a reader ran. A cast may spoil other data than this run's."""
@@ -112,7 +140,7 @@ class Exposure:
         given = changed.at(node.operand) if isinstance(node, ast.UnaryOp) else receiver(changed)
         if given is not None and callee_name(node) in CONVERSIONS and upstream.may_be_no_tensor(given, self._index):
             yield changed
-        given = given or next(iter(arguments(changed)), None)
+        given = None if isinstance(node, ast.IfExp) else given or next(iter(arguments(changed)), None)
         if given is None or self._fault.kind == "device" or self._follows_a_dtype or self._feeds_one_layer(changed):
             return
         for hop in self._sources.back_from(given, stop=lambda hop: _settles_its_dtype(hop.code)):
@@ -130,23 +158,60 @@ class Exposure:
             dtypes.is_float(self._fault.wanted or "") and not imported_name(layer) and len(self._makers_of(layer)) == 1
         )
 
-    def _may_switch_precision(self, call: Code) -> bool:
-        """Whether in another run the call could give the other operands another precision."""
+    def _other_partners(self) -> Iterator[Code]:
+        """A dtype that is written out suits this run's other operands. Another caller may bring those of its own."""
+        if self._fault.kind != "dtype" or self._follows_a_dtype or self._fault.wanted == "bool":
+            return
+        if any(isinstance(each.node, ast.IfExp) or self._feeds_one_layer(each) for each in self._program.changed()):
+            return
+        for call in self._calls[:1]:
+            if not any(each.function == call.function for each in self._program.changed()):
+                continue
+            operands = arguments(call) or [call.at(each) for each in ast.iter_child_nodes(call.node)]
+            for operand in (each for each in operands if isinstance(each.node, ast.expr)):
+                hops = self._sources.back_from(operand, stop=lambda hop: isinstance(hop.code.node, ast.Call))
+                given = (hop.code for hop in hops if isinstance(hop.code.parent_node, ast.Call | ast.keyword))
+                yield from (
+                    code
+                    for code in given
+                    if dtypes.is_float(self._fault.wanted or "") and not self._program.has_run(code)
+                )
+
+    def _precision_switches(self) -> dict[Code, bool]:
+        """The calls that may give the other operands another precision in another run, each with whether that could be
+        the one that the operand has now. Then the program works in that run, and the edit would break it."""
+        got, wanted = self._fault.got or "", self._fault.wanted or ""
+        found: dict[Code, bool] = {}
+        for call in self._index.walk() if dtypes.is_float(wanted) else ():
+            for dtype, place in self._precisions_chosen_by(call):
+                is_sure = self._program.has_run(place) and not isinstance(place.parent_node, ast.Dict)
+                if dtype == wanted != "float32" and _is_optional(place):
+                    found[place] = False  # without it the precision is the default one
+                elif dtype != wanted and not (is_sure and dtype):
+                    found[place] = dtype in (got, None) and dtypes.is_float(got) and got != "float32"
+        return found
+
+    def _precisions_chosen_by(self, call: Code) -> Iterator[tuple[str | None, Code]]:
+        """Each with the place that chooses it. None for one that is looked up by a name."""
         name = callee_name(call.node)
         if name is None or "autocast" in name or called_import(call).startswith("numpy"):
-            return False
-        if name in DTYPE_OF_METHOD:
-            return bool(_OTHER_PRECISION.fullmatch(name)) and not self._program.has_run(call)
+            return
+        if name in ("half", "double", "bfloat16"):
+            yield DTYPE_OF_METHOD[name], call
         given = [each for each in (keyword(call, "dtype"), keyword(call, "torch_dtype")) if each]
         given += arguments(call) if name in _TAKING_A_PRECISION else []
         for choice in (hop.code for each in given for hop in self._sources.back_from(each)):
             if callee_name(choice.node) == "getattr" and "device" not in choice.text:
-                return True
-            if isinstance(choice.node, ast.Attribute | ast.Constant) and _OTHER_PRECISION.search(choice.text):
-                is_looked_up = isinstance(choice.parent_node, ast.Dict)
-                if is_looked_up or not (self._program.has_run(call) and self._program.has_run(choice)):
-                    return True
-        return False
+                yield None, choice
+            elif isinstance(choice.node, ast.Attribute | ast.Constant) and (
+                named := _OTHER_PRECISION.search(choice.text)
+            ):
+                yield DTYPE_OF_METHOD.get(named[0], named[0]), choice
+
+
+def _is_optional(place: Code) -> bool:
+    branches = (each for each in place.ancestors() if isinstance(each.node, ast.If | ast.IfExp | ast.Dict))
+    return any("__name__" not in each.text.partition("\n")[0] for each in branches)
 
 
 def _repaired_lines(trial: Trial, step: Step) -> set[tuple[str, int]]:

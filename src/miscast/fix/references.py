@@ -18,6 +18,7 @@ class Weighing:
     objections: tuple[Objection, ...] = ()
     extent: str = ""  # what was the same
     excuse: str = ""  # why nothing could be compared
+    is_partial: bool = False  # the reference stopped before its end
 
 
 def is_whole(trial: Trial) -> bool:
@@ -47,7 +48,7 @@ def weigh(before: Trial, after: Trial, steps: Sequence[Step], repeat: Callable[[
         if difference := difference or comparison.of_output(again):
             return Weighing((Objection(difference.reason, _suspects(inexact, difference)),))
     if extent := comparison.extent():
-        return Weighing(extent=extent)
+        return Weighing(extent=extent, is_partial=not comparison.is_whole)
     excuse = "the program gives no result" if comparison.is_whole else "the reference stops before its first result"
     unshown = (step for step in steps if step.fix.grade is Grade.IF_SAME)
     return Weighing(
@@ -57,11 +58,11 @@ def weigh(before: Trial, after: Trial, steps: Sequence[Step], repeat: Callable[[
 
 def in_words(weighings: Sequence[Weighing], is_same_on_cpu: bool) -> str:
     """One line for all the comparisons that a patch went through."""
-    extent = next((each.extent for each in reversed(weighings) if each.extent), "")
+    last = next((each for each in reversed(weighings) if each.extent), None)
     excuses = ", or ".join(dict.fromkeys(each.excuse for each in weighings if each.excuse))
-    if extent:
-        on_cpu = ", and on the CPU as before" if is_same_on_cpu else ""
-        return f"same {extent} as the reference{on_cpu}" + f"; not compared where {excuses}" * bool(excuses)
+    if last is not None:
+        more = ", up to where it stops" if last.is_partial else ", and on the CPU as before" * is_same_on_cpu
+        return f"same {last.extent} as the reference{more}" + f"; not compared where {excuses}" * bool(excuses)
     if is_same_on_cpu:
         return f"same results on the CPU as before; not compared on the GPU, because {excuses}"
     return excuses and f"results were not compared, because {excuses}"

@@ -1,5 +1,6 @@
 """Finds a patch that runs prove, in few runs: all the best candidates are tried together, and split only on failure."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,6 @@ from miscast.fix.references import Weighing
 from miscast.fix.trials import Trial
 from miscast.model.findings import Finding, Fix, Grade, Note, Report
 from miscast.model.places import Edit
-from miscast.report.text_format import counted
 from miscast.source.edits import EditError
 
 MAX_RUNS = 24
@@ -66,7 +66,8 @@ class Search:
         try:
             while True:
                 best = self._climb(start)
-                objection = self._check_on_cpu(best)
+                untried = (self._objection_to(step, Exposure(best.last, step)) for step in best.steps)
+                objection = next(filter(None, untried), None) or self._check_on_cpu(best)
                 if objection is None:
                     break
                 self._reject(objection.suspects or best.steps[-1:], objection.reason)
@@ -167,10 +168,21 @@ class Search:
         ]
         costs: dict[Step, tuple[bool, int]] = {}
         for step in filter(partial(self._is_usable, trial), graded):
-            costs[step] = (step.fix.grade is Grade.UNSAFE, len(Exposure(trial, step).concerned))
+            exposure = Exposure(trial, step)
+            # After a run that stopped at the fault, only the patched one can show what is reached.
+            if references.is_whole(trial) and (objection := self._objection_to(step, exposure)):
+                self._reject([step], objection.reason)
+                continue
+            costs[step] = (step.fix.grade is Grade.UNSAFE, exposure.count)
             if not any(costs[step]):
                 break
         return min(costs, key=costs.__getitem__, default=None)
+
+    def _objection_to(self, step: Step, exposure: Exposure) -> Objection | None:
+        if self._unsafe or not exposure.unreached:
+            return None
+        place = f"{os.path.basename(exposure.unreached[0].file)}:{exposure.unreached[0].line}"
+        return Objection(f"it could break the code at {place}, which no run reached", (step,))
 
     def _is_usable(self, trial: Trial, step: Step) -> bool:
         is_allowed = self._unsafe or step.fix.grade is not Grade.UNSAFE
@@ -230,13 +242,13 @@ class Search:
 
     def _report(self, best: _Progress) -> Report:
         last, back = best.last.report, best.last.patch.original_span
-        proven = {identity(step.fault): step for step in best.steps}
+        proven = {identity(step.fault): replace(step.fix, proven=True) for step in best.steps}
         remaining = [best.last.patch.original_finding(finding) for finding in last.findings]
         findings: dict[tuple[object, ...], Finding] = {}
         for fault in (fault for trial in best.trials for fault in proof.faults_of(trial)):
             key = identity(fault)
             if key in proven:
-                findings.setdefault(key, _with_proof(_cured(fault), proven[key], best.last))
+                findings.setdefault(key, replace(_cured(fault), fixes=(proven[key],)))
             elif not any(same_cause(fault, other) for other in remaining):
                 findings.setdefault(key, replace(_cured(fault), fixes=(), advice=None))
             elif any(key == identity(other) for other in remaining):
@@ -262,13 +274,6 @@ def _cured(fault: Finding) -> Finding:
     """That a trial could not go on past the fault no longer matters, and would read as if the patch had failed."""
     notes = tuple(note for note in fault.notes if not note.is_refusal)
     return replace(fault, notes=notes, fixed=True)
-
-
-def _with_proof(fault: Finding, step: Step, last: Trial) -> Finding:
-    unseen = Exposure(last, step).unreached()
-    others = f" and {counted(len(unseen) - 1, 'other place')}" * (len(unseen) > 1)
-    notes = [Note(f"the edit also concerns this code{others}, which no run reached", span) for span in unseen[:1]]
-    return replace(fault, notes=(*fault.notes, *notes), fixes=(replace(step.fix, proven=True),))
 
 
 def _key(fault: Finding, fix: Fix) -> tuple[object, ...]:

@@ -52,6 +52,7 @@ class Fix:
     edits: tuple[Edit, ...]
     grade: Grade = Grade.UNSAFE
     proven: bool = False
+    moves_a_model: bool = False
 
     @property
     def safe(self) -> bool:

@@ -45,9 +45,17 @@ def judge(evidence: Evidence, facts: GeneratorDevice) -> Verdict | None:
         wanted=wanted,
         notes=notes,
         advice="make the generator with `torch.Generator(device)`, on the device of the result",
-        fixes=_fixes(evidence, made, call if given is None else None, wanted),
+        fixes=[*_fixes(evidence, made, call if given is None else None, wanted), *_draw_then_move(call, got)],
     )
     return Verdict(finding, refusal="a generator on another device would draw other numbers")
+
+
+def _draw_then_move(call: Code | None, drawn_on: str) -> Iterator[Fix]:
+    """For a generator that other code needs on the CPU."""
+    device = keyword(call, "device") if call is not None and keyword(call, "generator") and drawn_on == "cpu" else None
+    if call is not None and device is not None and keyword(call, "requires_grad") is None:
+        edits = (*rewrites.remove_argument(call, device), *rewrites.append(call, f".to({device.text})"))
+        yield Fix("draw on the CPU, and move the result", edits, Grade.EXACT)
 
 
 def _fixes(evidence: Evidence, made: Code | None, without_one: Code | None, device: str) -> Iterator[Fix]:

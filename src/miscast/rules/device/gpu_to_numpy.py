@@ -64,6 +64,14 @@ def _fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
     elif (holder := code_at(culprit.span)) is not None:
         collected = _when_collected(evidence, culprit, holder, ".item()" if culprit.shape == () else suffix)
         yield from (fix.at_most(grade) for fix in collected)
+        if (
+            len(culprit.path) == 1
+            and isinstance(culprit.path[0], int)
+            and (test := spelled(holder.file, "torch.is_tensor"))
+        ):
+            edits = rewrites.surround(holder, f"[item{suffix} if {test}(item) else item for item in ", "]")
+            is_given = failed is not None and holder in arguments(failed)
+            yield Fix("copy the tensors to the CPU for this use", edits if is_given else (), grade)
 
 
 def _stay_in_torch(call: Code, is_collection: bool) -> Iterator[Fix]:

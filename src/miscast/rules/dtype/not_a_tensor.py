@@ -101,8 +101,7 @@ def _array_fixes(evidence: Evidence, culprit: Operand, made: Hop | None, key: st
         places = [*stored[:1], *places]
     anchor = next((each for each in evidence.operands[1:] if each.role is Role.WEIGHT), None)
     for place in places:
-        is_any_value = place == use and place.enclosing(ast.DictComp, ast.ListComp) is not None
-        convert = spelled(place.file, "torch.as_tensor" if is_any_value or anchor else "torch.from_numpy")
+        convert = spelled(place.file, "torch.as_tensor")  # unlike `from_numpy`, it takes what other callers bring
         if convert is not None:
             edits = rewrites.surround(place, f"{convert}(", f"{_options(evidence, place, culprit, anchor)})")
             yield Fix("convert it to a tensor", (*edits, *_later_conversions(place)), Grade.KEEPS)

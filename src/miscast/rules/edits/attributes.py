@@ -54,12 +54,10 @@ class Attribute:
         written = (target for code in self._program if (target := _written_by(code)) and not _is_set_up(code))
         return any(self._leads_to(target, set()) for target in written)
 
-    def is_optimized_by_hand(self) -> bool:
-        """Whether the program gives the weights to an optimizer itself. Registered, they could be in two."""
-        calls = (code for code in self._program if called_import(code).startswith("torch.optim."))
-        given = [code for call in calls if (first := argument(call, "params", 0)) for code in first.walk()]
-        given += [part for code in given for value in _values_of(code, self._program) for part in value.walk()]
-        return any(code in self._uses for code in given)
+    def is_listed_by_hand(self) -> bool:
+        """Whether the program gathers the weights itself, for an optimizer or a penalty. They could count twice."""
+        listings = (code for code in self._program if callee_name(code.node) in ("parameters", "named_parameters"))
+        return any(self._leads_to(listing, set()) for listing in listings if not _is_set_up(listing))
 
     def may_hold_no_tensor(self) -> bool:
         return not all(map(self._is_a_tensor, self._other_values()))

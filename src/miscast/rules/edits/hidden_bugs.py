@@ -14,9 +14,13 @@ from miscast.model.places import Edit
 from miscast.rules.edits.casts import Cast
 from miscast.rules.shared import remedies, routes, spelling, wording
 from miscast.source import rewrites
-from miscast.source.syntax import argument, called_import, receiver
+from miscast.source.files import Code, code_at
+from miscast.source.flow import Tracer
+from miscast.source.syntax import argument, called_import, callee_name, receiver
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
+_ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
+_ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
 
 
@@ -118,18 +122,30 @@ def _truncated_earlier(cast: Cast) -> HiddenBug | None:
     operand, origin = cast.operand, cast.origin
     if origin is None or origin.step.how is not How.CAST or not dtypes.is_integer(operand.dtype):
         return None
+    if origin.code is not None and origin.code == code_at(cast.evidence.location):
+        return None  # an earlier repair of this call, which computed in floats
     earlier = operand.history[operand.history.index(origin.step) + 1 :]
     was_float = bool(earlier) and dtypes.is_float(earlier[0].dtype)
     is_labels = operand.role is Role.TARGET and operand.values is not None and operand.values.binary
     if not was_float or not dtypes.is_float(cast.dtype) or is_labels or operand.dtype in ("uint8", "int8"):
         return None
+    made_by = _steps_before(origin.code)
+    if any(callee_name(node) in _ROUNDING for node in made_by):
+        return None  # the program wants whole numbers there
     explanation = "that cast cut off the fractions and the gradient, and casting back would not restore them"
-    source = receiver(origin.code) if origin.code else None
     # `(x / width).long()` puts values into bins on purpose.
-    is_accident = earlier[0].how is not How.LAYER and not (source and isinstance(source.node, ast.BinOp))
+    is_computed = any(isinstance(node, ast.BinOp) or callee_name(node) in _ARITHMETIC for node in made_by)
+    is_accident = earlier[0].how is not How.LAYER and not is_computed
     is_accident = is_accident and not routes.has_other_readers(origin.route)
     fixes = [replace(fix, grade=Grade.RESTORES if is_accident else Grade.UNSAFE) for fix in cast.at_origin()]
     return HiddenBug(explanation, f"remove the cast to {operand.dtype}", fixes)
+
+
+def _steps_before(cast: Code | None) -> list[ast.AST]:
+    """The expressions of the cast's own function that its operand is computed by."""
+    source = receiver(cast) if cast else None
+    hops = Tracer().back_from(source, stop=lambda hop: hop.call is not None or bool(hop.path)) if source else ()
+    return [hop.code.node for hop in hops if source and hop.code.function == source.function]
 
 
 def _unscaled_pixels(cast: Cast) -> HiddenBug | None:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from itertools import islice
 
 from miscast.model.evidence import Evidence
 from miscast.model.findings import Fix, Grade
@@ -13,6 +14,7 @@ from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
+from miscast.source.rewrites import Edits
 from miscast.source.syntax import (
     callee_name,
     dotted_name,
@@ -29,8 +31,12 @@ def move_when_called(evidence: Evidence, device: str, anchor: Operand | None) ->
         if isinstance(layer.node, ast.Subscript) or (isinstance(layer.node, ast.Name) and not imported_name(layer)):
             for expression in variables.device_expressions(evidence, call, device, anchor)[:1]:
                 edits = rewrites.append(layer, variables.move_suffix(expression))
-                yield Fix("move the layer when it is called", edits, Grade.EXACT)
+                yield _move("move the layer when it is called", edits, Grade.EXACT)
             return
+
+
+def _move(summary: str, edits: Edits, grade: Grade) -> Fix:
+    return Fix(summary, edits, grade, moves_a_model=True)
 
 
 def constructions(holder: Holder) -> list[Code]:
@@ -48,7 +54,7 @@ def move_when_built(evidence: Evidence, holder: Holder, device: str, anchor: Ope
             continue
         for expression in variables.device_expressions(evidence, call, device, anchor)[:1]:
             what = "the model" if holder.part_is_whole_model else f"`{holder.part_name}`"
-            yield Fix(
+            yield _move(
                 f"move {what} to the same device", rewrites.append(call, variables.move_suffix(expression)), Grade.EXACT
             )
         if not isinstance(call.statement.node, ast.Return) and call.function and not _is_returned(call):
@@ -65,7 +71,7 @@ def move_on_the_way(evidence: Evidence, holder: Holder, device: str, anchor: Ope
     for hop in found.route()[1:] if found else ():
         expressions = variables.device_expressions(evidence, hop.code, device, anchor) if hop.binding else []
         for expression in expressions[:1]:
-            yield Fix(
+            yield _move(
                 "move the model to the same device",
                 rewrites.append(hop.code, variables.move_suffix(expression)),
                 Grade.EXACT,
@@ -73,17 +79,19 @@ def move_on_the_way(evidence: Evidence, holder: Holder, device: str, anchor: Ope
 
 
 def move_before_use(evidence: Evidence, holder: Holder, device: str, anchor: Operand | None) -> Iterator[Fix]:
-    """When the device is known only after the model is built: a line of its own, as soon as it is."""
+    """A line of its own: as soon as the device is known, or else just before the code that failed."""
+    failed = [code for span in evidence.stack if (code := code_at(span))]
     for call in constructions(holder):
         statement = call.statement
         if not (isinstance(statement.node, ast.Assign) and statement.node.value is call.node):
             continue
         name = dotted_name(statement.node.targets[0])
-        for later in statements_after(statement) if name else ():
-            if expressions := variables.device_expressions(evidence, later, device, anchor):
-                line = f"{name}{variables.move_suffix(expressions[0])}"
-                yield Fix("move the model to the same device", rewrites.insert_before(later, line), Grade.EXACT)
-                return
+        later = statements_after(statement) if name else []
+        known = (each for each in later if variables.device_expressions(evidence, each, device, anchor))
+        for place in [*islice(known, 1), *(each for each in later if any(map(each.contains, failed)))]:
+            for expression in variables.device_expressions(evidence, place, device, anchor)[:1]:
+                line = f"{name}{variables.move_suffix(expression)}"
+                yield _move("move the model to the same device", rewrites.insert_before(place, line), Grade.EXACT)
 
 
 def move_back(evidence: Evidence, moved: Code, device: str, anchor: Operand | None) -> Iterator[Fix]:
@@ -96,11 +104,17 @@ def move_back(evidence: Evidence, moved: Code, device: str, anchor: Operand | No
     known = variables.device_expressions(evidence, moved, device, anchor)
     summary = "move the model back afterwards"
     if expression := next((each for each in known if each not in (own, f"{model.text}.device")), None):
-        yield Fix(summary, rewrites.insert_after(last, model.text + variables.move_suffix(expression)), Grade.KEEPS)
+        users = [
+            each for each in statements_after(last) if any(dotted_name(code.node) == model.text for code in each.walk())
+        ]
+        for place in (last, *users[:2]):
+            yield _move(
+                summary, rewrites.insert_after(place, model.text + variables.move_suffix(expression)), Grade.KEEPS
+            )
     elif is_moved_to_be_saved(moved) and (name := _unused_name(moved, "device", "original_device")):
         remember = rewrites.insert_before(statement, f"{name} = {own}")
         move = rewrites.insert_after(last, f"{model.text}.to({name})")
-        yield Fix(summary, remember + move if remember and move else (), Grade.KEEPS)
+        yield _move(summary, remember + move if remember and move else (), Grade.KEEPS)
 
 
 def _unused_name(place: Code, *names: str) -> str | None:
@@ -141,7 +155,7 @@ def move_sooner(anchor: Operand, built: tuple[Span, ...]) -> Iterator[Fix]:
     if first_use is not None and all(
         definitions.binding_of(each, first_use) == definitions.binding_of(each, moved) for each in needed
     ):
-        yield Fix(
+        yield _move(
             f"move `{name}` before anything is built from it", rewrites.move_before(statement, first_use), Grade.KEEPS
         )
 

@@ -110,6 +110,7 @@ class Move:
     def _on_the_way(self) -> Iterator[Fix]:
         route = self.origin.route if self.origin else ()
         if routes.takes_a_part(route):
+            route = route[next((at for at, hop in enumerate(route) if routes.is_looped_over(hop)), 0) :]
             route = route[next((at for at, hop in enumerate(route) if not hop.path or _unpacks(hop)), len(route)) :]
         settled = routes.settled_places(route)
         for at, hop in enumerate(route):

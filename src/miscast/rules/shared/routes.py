@@ -131,13 +131,12 @@ def takes_a_part(route: Sequence[Hop]) -> bool:
     """Whether the use has one batch of what the origin made, so that moving it all could fill a GPU."""
     if route and callee_name(route[0].code.node) in ("zeros", "ones", "empty", "full"):
         return False  # working storage, and no dataset
-    looped = any(hop.binding and isinstance(hop.binding.target.statement.node, ast.For) for hop in route)
     picks = (hop.code for hop in route if isinstance(hop.code.node, ast.Subscript))
-    return looped or any(_is_looped_index(pick) or _is_a_moving_window(pick) for pick in picks)
+    return any(map(is_looped_over, route)) or any(_is_looped_index(pick) or _is_a_moving_window(pick) for pick in picks)
 
 
-def takes_a_column(route: Sequence[Hop]) -> bool:
-    return any(map(_takes_a_column, route[1:]))
+def is_looped_over(hop: Hop) -> bool:
+    return hop.binding is not None and isinstance(hop.binding.target.statement.node, ast.For)
 
 
 def may_take_a_part(route: Sequence[Hop]) -> bool:
