@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from miscast.fix import switches
 from miscast.fix.edited_program import EditedProgram
 from miscast.fix.proof import Step, faults_of
 from miscast.fix.trials import Trial
@@ -22,9 +23,7 @@ from miscast.source.flow import Hop
 from miscast.source.syntax import arguments, called_import, callee_name, imported_name, keyword, receiver
 
 _LOSS = re.compile(r"loss|entropy")
-_OTHER_PRECISION = re.compile(r"(half|double|b?float16|float64)\b")
-_TAKING_A_PRECISION = ("to", "type", "set_default_dtype", "set_global_policy")
-_FOLLOWS_A_DTYPE = re.compile(r"dtype(?! ?=|\")|type_as")
+_FOLLOWS = {"dtype": re.compile(r'dtype(?! ?=|")|type_as'), "device": re.compile(r"(?<!args)\.device\b|\.sharding")}
 _PLACES = re.compile(r"\.to\(|cuda|device|_like\(|\.new_|prepare\(")
 
 
@@ -33,16 +32,32 @@ class Exposure:
         self._step, self._fault, self._program = step, step.fault, EditedProgram(trial, step)
         self._index, self._calls = self._program.index, self._program.calls
         self._sources = upstream.Sources(self._index)
-        self._follows_a_dtype = any(_FOLLOWS_A_DTYPE.search(edit.text) for edit in step.fix.edits)
+        self._follows_a_dtype = any(_FOLLOWS["dtype"].search(edit.text) for edit in step.fix.edits)
         self._repaired_lines = _repaired_lines(trial, step)
         # A cast that is meant to change the results is meant for every reader.
         is_judged = step.fault.kind == "device" or (step.fault.kind == "dtype" and not step.fix.grade.changes_results)
         is_judged = is_judged and step.fix.grade not in (Grade.UNSAFE, Grade.TRAINS)
-        switches = self._precision_switches() if is_judged and not self._follows_a_dtype else {}
-        at_risk = [*(self._at_risk() if is_judged else ()), *(code for code in switches if switches[code])]
-        self.count = len({*at_risk, *switches})
+        at_risk = list(self._at_risk()) if is_judged else []
+        choices: dict[Code, bool] = {}
+        if is_judged and self._calls and self._names_the_target:
+            choices = switches.of(step.fault, self._program)
+            # Another caller that does not move its data has a fault of its own, and is no worse off.
+            choices |= dict.fromkeys(self._other_partners(), step.fault.kind == "dtype")
+        self.count = len({*at_risk, *choices})
+        at_risk += [code for code, would_break in choices.items() if would_break]
+        # In the original files: code that the edit may break, and that no run has tried.
         self.unreached = sorted({self._program.original(code) for code in at_risk if not self._program.has_run(code)})
-        """In the original files: code that the edit may break, and that no run has tried."""
+
+    @property
+    def _names_the_target(self) -> bool:
+        """Whether the edit says which precision or device, where it could have followed another operand's."""
+        fix, kind = self._step.fix, self._fault.kind
+        is_a_choice = (
+            self._fault.wanted not in (None, "cpu", "tensor")
+            if kind == "device"
+            else dtypes.is_float(self._fault.wanted or "")
+        )
+        return is_a_choice and not fix.moves_a_model and not any(_FOLLOWS[kind].search(edit.text) for edit in fix.edits)
 
     def _at_risk(self) -> Iterator[Code]:
         for changed in self._program.changed():
@@ -53,7 +68,6 @@ class Exposure:
                 yield from self._other_readers(changed)
                 yield from self._lost_writes(changed)
             yield from self._other_values(changed)
-        yield from self._other_partners()
 
     def _moves_a_model(self, changed: Code) -> bool:
         is_a_move = self._fault.kind == "device" and callee_name(changed.node) in ("to", "cuda")
@@ -159,59 +173,15 @@ class Exposure:
         )
 
     def _other_partners(self) -> Iterator[Code]:
-        """A dtype that is written out suits this run's other operands. Another caller may bring those of its own."""
-        if self._fault.kind != "dtype" or self._follows_a_dtype or self._fault.wanted == "bool":
+        """A dtype or device that is written out suits this run's other operands. Another caller may bring its own."""
+        changed, failed = self._program.changed(), self._calls[0]
+        is_shared = any(each.function == failed.function for each in changed)
+        if not is_shared or any(isinstance(each.node, ast.IfExp) or self._feeds_one_layer(each) for each in changed):
             return
-        if any(isinstance(each.node, ast.IfExp) or self._feeds_one_layer(each) for each in self._program.changed()):
-            return
-        for call in self._calls[:1]:
-            if not any(each.function == call.function for each in self._program.changed()):
-                continue
-            operands = arguments(call) or [call.at(each) for each in ast.iter_child_nodes(call.node)]
-            for operand in (each for each in operands if isinstance(each.node, ast.expr)):
-                hops = self._sources.back_from(operand, stop=lambda hop: isinstance(hop.code.node, ast.Call))
-                given = (hop.code for hop in hops if isinstance(hop.code.parent_node, ast.Call | ast.keyword))
-                yield from (
-                    code
-                    for code in given
-                    if dtypes.is_float(self._fault.wanted or "") and not self._program.has_run(code)
-                )
-
-    def _precision_switches(self) -> dict[Code, bool]:
-        """The calls that may give the other operands another precision in another run, each with whether that could be
-        the one that the operand has now. Then the program works in that run, and the edit would break it."""
-        got, wanted = self._fault.got or "", self._fault.wanted or ""
-        found: dict[Code, bool] = {}
-        for call in self._index.walk() if dtypes.is_float(wanted) else ():
-            for dtype, place in self._precisions_chosen_by(call):
-                is_sure = self._program.has_run(place) and not isinstance(place.parent_node, ast.Dict)
-                if dtype == wanted != "float32" and _is_optional(place):
-                    found[place] = False  # without it the precision is the default one
-                elif dtype != wanted and not (is_sure and dtype):
-                    found[place] = dtype in (got, None) and dtypes.is_float(got) and got != "float32"
-        return found
-
-    def _precisions_chosen_by(self, call: Code) -> Iterator[tuple[str | None, Code]]:
-        """Each with the place that chooses it. None for one that is looked up by a name."""
-        name = callee_name(call.node)
-        if name is None or "autocast" in name or called_import(call).startswith("numpy"):
-            return
-        if name in ("half", "double", "bfloat16"):
-            yield DTYPE_OF_METHOD[name], call
-        given = [each for each in (keyword(call, "dtype"), keyword(call, "torch_dtype")) if each]
-        given += arguments(call) if name in _TAKING_A_PRECISION else []
-        for choice in (hop.code for each in given for hop in self._sources.back_from(each)):
-            if callee_name(choice.node) == "getattr" and "device" not in choice.text:
-                yield None, choice
-            elif isinstance(choice.node, ast.Attribute | ast.Constant) and (
-                named := _OTHER_PRECISION.search(choice.text)
-            ):
-                yield DTYPE_OF_METHOD.get(named[0], named[0]), choice
-
-
-def _is_optional(place: Code) -> bool:
-    branches = (each for each in place.ancestors() if isinstance(each.node, ast.If | ast.IfExp | ast.Dict))
-    return any("__name__" not in each.text.partition("\n")[0] for each in branches)
+        for operand in (failed.at(each) for each in ast.iter_child_nodes(failed.node) if isinstance(each, ast.expr)):
+            hops = self._sources.back_from(operand, stop=lambda hop: isinstance(hop.code.node, ast.Call))
+            given = (hop.code for hop in hops if isinstance(hop.code.parent_node, ast.Call | ast.keyword))
+            yield from (code for code in given if not self._program.has_run(code))
 
 
 def _repaired_lines(trial: Trial, step: Step) -> set[tuple[str, int]]:

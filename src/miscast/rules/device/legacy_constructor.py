@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from miscast.model.evidence import Evidence
 from miscast.model.facts import LegacyConstructor
 from miscast.model.findings import Fix, Grade
-from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
 from miscast.rules.rule import Rule
 from miscast.rules.shared import spelling
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
-from miscast.source.syntax import arguments, keyword, spelled
+from miscast.source.syntax import arguments, is_plain_reference, keyword, spelled
 
 RULE = Rule("legacy-constructor", "device")
 
@@ -47,15 +46,13 @@ def _fixes(evidence: Evidence, call: Code) -> Iterator[Fix]:
         or isinstance(getattr(given[0].node, "value", None), int)
         or given[0].text.endswith(("shape", "size()"))
     )
-    name = "torch.empty" if is_sizes else "torch.as_tensor" if evidence.operands else "torch.tensor"
-    if factory := spelled(call.file, name):
-        device = keyword(call, "device")
-        at = device.parent if device is not None else None
-        typed: tuple[Edit, ...] = (
-            rewrites.prepend(at, f"dtype={written}, ") if at else rewrites.set_keyword(call, "dtype", written)
-        )
-        yield Fix(
-            f"use `{factory}`, which takes any dtype and device",
-            (*rewrites.replace_with(callee, factory), *typed),
-            Grade.KEEPS,
-        )
+    data = "torch.as_tensor" if evidence.operands else "torch.tensor"
+    # A lone variable may be the size or the data. The run on the CPU tells.
+    is_data = evidence.operands or not is_plain_reference(given[0].node)
+    for name in ["torch.empty"] if is_sizes else [data] if is_data else [data, "torch.empty"]:
+        if factory := spelled(call.file, name):
+            device = keyword(call, "device")
+            at = device.parent if device is not None else None
+            typed = rewrites.prepend(at, f"dtype={written}, ") if at else rewrites.set_keyword(call, "dtype", written)
+            edits = (*rewrites.replace_with(callee, factory), *typed)
+            yield Fix(f"use `{factory}`, which takes any dtype and device", edits, Grade.KEEPS)

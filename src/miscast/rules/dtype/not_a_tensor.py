@@ -11,7 +11,7 @@ from miscast.model.places import Edit
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits import variables
 from miscast.rules.rule import Rule
-from miscast.rules.shared import routes, spelling, wording
+from miscast.rules.shared import remedies, routes, spelling, wording
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at
@@ -152,7 +152,9 @@ def _collection_fixes(culprit: Operand, holds: Holds | None) -> Iterator[Fix]:
         if stack := spelled(use.file, "torch.stack"):
             yield Fix("stack them into one tensor", rewrites.surround(use, f"{stack}(", ")"), Grade.UNSAFE)
     elif holds in ("integers", "numbers") and (tensor := spelled(use.file, "torch.tensor")):
-        yield Fix("convert it to a tensor", rewrites.surround(use, f"{tensor}(", ")"), Grade.KEEPS)
+        keeps_digits = holds == "numbers" and remedies.has_large_numbers(culprit)
+        dtype = f", dtype={spelling.literal(use.file, 'float64')}" * keeps_digits
+        yield Fix("convert it to a tensor", rewrites.surround(use, f"{tensor}(", f"{dtype})"), Grade.KEEPS)
     elif isinstance(use.node, ast.Name) and isinstance(call.parent_node, (ast.DictComp, ast.ListComp)):
         yield Fix(
             "leave the other values as they are",

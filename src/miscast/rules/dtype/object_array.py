@@ -9,7 +9,7 @@ from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.rule import Rule
-from miscast.rules.shared import origins, routes, spelling, wording
+from miscast.rules.shared import origins, remedies, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
@@ -35,7 +35,8 @@ def judge(evidence: Evidence, facts: ObjectArray) -> Verdict | None:
     made = next((hop.code for hop in hops if _makes_an_array(hop.code)), None)
     call = code_at(evidence.location)
     declared = spelling.declaration_in(call) if call is not None and evidence.is_direct else None
-    dtype = (declared.dtype if declared else None) or ("int64" if facts.holds == "integers" else "float32")
+    fitting = "int64" if facts.holds == "integers" else "float64" if remedies.has_large_numbers(culprit) else "float32"
+    dtype = (declared.dtype if declared else None) or fitting
     origin = made or _table_behind(start, culprit, evidence)
     notes = [Note(f"{name} {'became an array' if made else 'comes from'} here", origin.span)] if origin else []
     finding = RULE.draft(

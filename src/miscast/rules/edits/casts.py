@@ -134,8 +134,8 @@ class Cast:
 
     def _only_where_it_fails(self, use: Code) -> Iterator[Edits]:
         """For a place that other values come to, or in a program with other precisions: casts that leave those be."""
-        if self.anchor is not None and (like := variables.dtype_of_the_anchor(self.evidence, use, self.anchor)):
-            yield callers.guarded(self.evidence, use, f".to({like})")
+        if like := variables.like_the_anchor(self.evidence, self.anchor):
+            yield callers.guarded(self.evidence, use, f".to({like}.dtype)")
         suffix, before = spelling.torch_cast(use.file, self.dtype), spelling.literal(use.file, self.operand.dtype)
         if suffix and before:
             is_tensor = not upstream.may_be_no_tensor(use, callers.index_around(self.evidence, use))

@@ -71,7 +71,9 @@ class Move:
     def at_use(self) -> Iterator[Fix]:
         use = routes.use_of(self.operand)
         if use is not None and not routes.is_written(self.operand, use):
-            for expression in ['"cpu"'] if self.device == "cpu" else self._expressions(use)[:1]:
+            like = variables.like_the_anchor(self.evidence, self.anchor)
+            expressions = [*self._expressions(use)[:1], *([f"{like}.device"] if like else [])]
+            for expression in ['"cpu"'] if self.device == "cpu" else expressions:
                 edits = callers.guarded(self.evidence, use, _suffix(expression, use))
                 yield Fix(f"move it to {self._there} for this use", edits, Grade.EXACT)
 

@@ -77,19 +77,21 @@ def dtype_expression(evidence: Evidence, place: Code, dtype: str, anchor: Operan
     return next(iter([*borrowed, *named] if place.enclosing(ast.ClassDef) else [*named, *borrowed]), None)
 
 
-def dtype_of_the_anchor(evidence: Evidence, use: Code, anchor: Operand) -> str | None:
-    """An expression for the dtype that the other operand has, in this run and in any other."""
+def like_the_anchor(evidence: Evidence, anchor: Operand | None) -> str | None:
+    """A tensor that has the other operand's dtype and device, in this run and in any other."""
+    if anchor is None:
+        return None
     met, call = code_at(anchor.span), code_at(evidence.stack[0]) if evidence.stack else None
     if met is not None and anchor.is_span_exact:
         while callee_name(met.node) in REARRANGING - {"to"} and (rearranged := receiver(met)):
             met = rearranged
-        return f"{met.text}.dtype" if is_plain_reference(met.node) else None
+        return met.text if is_plain_reference(met.node) else None
     layer = call.at(call.node.func) if call is not None and isinstance(call.node, ast.Call) else None
     is_a_weight = (
         anchor.holder is not None and anchor.holder.kind == "parameter" and anchor.holder.model_dtype == anchor.dtype
     )
     return (
-        f"next({layer.text}.parameters()).dtype"
+        f"next({layer.text}.parameters())"
         if is_a_weight and layer and layer == met and is_plain_reference(layer.node)
         else None
     )

@@ -42,10 +42,9 @@ def choose(evidence: Evidence) -> Repair | None:
 
 
 def _kept_exact(remedy: Repair, evidence: Evidence) -> Repair:
-    """Sums of products of integers soon leave the range in which float32 holds them, unless they only count ones."""
+    """Sums of products of integers soon leave the range in which float32 holds them."""
     is_product = any(name in evidence.operation for name in _PRODUCTS) and dtypes.is_integer(remedy.result_dtype or "")
-    is_count = all(each.values is not None and each.values.binary for each in evidence.operands)
-    if not is_product or is_count or any(str(each.device).startswith("mps") for each in evidence.operands):
+    if not is_product or any(str(each.device).startswith("mps") for each in evidence.operands):
         return remedy
     return replace(remedy, conversions=tuple(replace(each, dtype="float64") for each in remedy.conversions))
 
@@ -113,6 +112,11 @@ def _loss_in_unknown_values(operand: Operand, dtype: str) -> str | None:
     if is_to_float and not is_from_float:
         highest = dtypes.exact_integer_limit(dtype)
     return None if lowest <= low and high <= highest else f"its values are not known to fit {dtype}"
+
+
+def has_large_numbers(operand: Operand) -> bool:
+    """Such as times or ids, whose last digits matter and which float32 would round."""
+    return operand.values is not None and operand.values.magnitude >= dtypes.exact_integer_limit("float32")
 
 
 def holds_flags(operand: Operand) -> bool:

@@ -26,9 +26,23 @@ def is_array(value: object) -> bool:
 
 def describe(value: Any, parameter: str, role: Role = Role.DATA) -> Operand:
     if is_array(value):
-        return Operand(parameter, value.dtype.name, tuple(value.shape), "cpu", role, "array")
+        return Operand(
+            parameter,
+            value.dtype.name,
+            tuple(value.shape),
+            "cpu",
+            role,
+            "array",
+            values=_of_plain_numbers(value) if value.dtype.kind in "OUS" else None,
+        )
     if not isinstance(value, Tensor):
-        return Operand(parameter, type(value).__name__, role=role, container=_container(value))
+        return Operand(
+            parameter,
+            type(value).__name__,
+            role=role,
+            container=_container(value),
+            values=_of_plain_numbers(value) if isinstance(value, list | tuple) else None,
+        )
     with tags.unseen():
         return Operand(
             parameter,
@@ -42,6 +56,15 @@ def describe(value: Any, parameter: str, role: Role = Role.DATA) -> Operand:
             values=None if role is Role.WEIGHT else summarise(_whole(value) if role is Role.DESTINATION else value),
             history=steps_of(tags.link_of(value)),
         )
+
+
+def _of_plain_numbers(collection: Any) -> Values | None:
+    try:
+        with tags.unseen():
+            numbers = collection.astype(float) if is_array(collection) else collection
+            return summarise(torch.tensor(numbers, dtype=torch.float64, device="cpu"))
+    except (TypeError, ValueError, RuntimeError, OverflowError):  # it holds something else
+        return None
 
 
 def _whole(tensor: Tensor) -> Tensor:
