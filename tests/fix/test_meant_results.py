@@ -20,6 +20,18 @@ sum(terms.values()).backward()
 """
 # The program, and the lines that the patch adds.
 PROGRAMS = {
+    "an array that is kept as a view of the tensor": (
+        "ranks = torch.ones(2, device=device)\ntable = ranks.numpy()\nif sys.argv[1:]:\n    ranks[0] = 3\nprint(table)",
+        [],
+    ),
+    "an array that a helper writes into": (
+        "def clip(box):\n    box[box > 9] = 9\nbox = torch.ones(2, device=device)\nclip(box.numpy())\nprint(box)",
+        [],
+    ),
+    "bins that a helper computes": (
+        "def grid(points):\n    return points / 0.3\nprint(net(grid(torch.ones(2, device=device)).long()))",
+        [],
+    ),
     "a loss in the caller's container": (
         PENALTY.format(parameter="terms"),
         ['terms["penalty"] = torch.abs(net.weight).sum()'],

@@ -64,10 +64,14 @@ class Exposure:
             if self._moves_a_model(changed):
                 yield from self._needing_the_old_device(changed)
                 continue
-            if self._fault.severity != "error" or not any(map(changed.contains, self._calls[:1])):
+            if self._fault.severity != "error" or not self._replaces_the_failed_call(changed):
                 yield from self._other_readers(changed)
                 yield from self._lost_writes(changed)
             yield from self._other_values(changed)
+
+    def _replaces_the_failed_call(self, changed: Code) -> bool:
+        """Then what follows gets the result that it was written for."""
+        return self._fault.location is not None and self._program.original(changed).covers(self._fault.location)
 
     def _moves_a_model(self, changed: Code) -> bool:
         is_a_move = self._fault.kind == "device" and callee_name(changed.node) in ("to", "cuda")
@@ -77,16 +81,21 @@ class Exposure:
         """Nearly all of a program uses its model, and wants it moved. Not so a call with data that nothing moves."""
         is_in_place = isinstance(move.parent_node, ast.Expr)
         starts = self._index.stores_for(receiver(move) or move) if is_in_place else [move]
-        for read in (read for start in starts for read in downstream.reads(start, self._index, self._is_an_output)):
-            is_earlier = is_in_place and read.value.function == move.function and read.value.span < move.span
-            if not (is_earlier or read.is_unknown or self._program.has_run(read.value)):
-                is_called = getattr(read.by.node, "func", None) is read.value.node
-                is_fed_on_the_cpu = is_called and any(map(self._is_never_moved, arguments(read.by)[:1]))
-                yield from [read.value] if is_fed_on_the_cpu or callee_name(read.by.node) == "numpy" else []
 
-    def _is_an_output(self, read: Read) -> bool:
-        is_a_method = receiver(read.by) == read.value and callee_name(read.by.node) not in ("eval", "train", "numpy")
-        return downstream.leaves_its_device(read) or (is_a_method and not read.only_rearranges)
+        def is_unconcerned(read: Read) -> bool:
+            is_a_method = receiver(read.by) == read.value and callee_name(read.by.node) not in (
+                "eval",
+                "train",
+                "numpy",
+            )
+            is_earlier = is_in_place and read.precedes(move)
+            return is_earlier or downstream.leaves_its_device(read) or (is_a_method and not read.only_rearranges)
+
+        for read in (read for start in starts for read in downstream.reads(start, self._index, is_unconcerned)):
+            is_called = getattr(read.by.node, "func", None) is read.value.node
+            is_fed_on_the_cpu = is_called and any(map(self._is_never_moved, arguments(read.by)[:1]))
+            if (is_fed_on_the_cpu or callee_name(read.by.node) == "numpy") and not self._program.has_run(read.value):
+                yield read.value
 
     def _is_never_moved(self, data: Code) -> bool:
         hops = [hop.code for hop in self._sources.back_from(data)]
@@ -138,15 +147,9 @@ class Exposure:
         source = receiver(changed) if callee_name(changed.node) in CONVERSIONS else None
         if source is None or any(call.contains(changed) for call in self._calls[:1]):
             return
-
-        def copies(hop: Hop) -> bool:
-            node = hop.code.node
-            return isinstance(node, ast.BinOp) or (isinstance(node, ast.Call) and not downstream.may_share(hop.code))
-
-        for shared in [hop.code for hop in self._sources.back_from(source, stop=copies) if hop.binding]:
-            for read in downstream.reads(shared, self._index, lambda read: not (read.writes or read.only_rearranges)):
-                is_earlier = read.value.function == changed.function and read.value.span < changed.span
-                yield from [read.value] if read.is_unknown or (read.writes and not is_earlier) else []
+        for shared in upstream.sharing_with(source, self._index):
+            reads = downstream.reads_of_memory(shared, self._index)
+            yield from (read.value for read in reads if read.writes and not read.precedes(changed))
 
     def _other_values(self, changed: Code) -> Iterator[Code]:
         """Those that the conversion would be applied to, though they may be right as they are."""
@@ -159,7 +162,10 @@ class Exposure:
             return
         for hop in self._sources.back_from(given, stop=lambda hop: _settles_its_dtype(hop.code)):
             is_one_of_several = hop.path[:1] == (ELEMENT,) and _holds_unlike_things(hop.code)
-            if is_one_of_several or not (changed.contains(hop.code) or self._program.has_run(hop.code)):
+            is_seen = (
+                isinstance(hop.code.node, ast.Constant) or changed.contains(hop.code) or self._program.has_run(hop.code)
+            )
+            if is_one_of_several or not is_seen:
                 yield hop.code
 
     def _feeds_one_layer(self, changed: Code) -> bool:
@@ -193,7 +199,8 @@ def _repaired_lines(trial: Trial, step: Step) -> set[tuple[str, int]]:
 
 def _settles_its_dtype(code: Code) -> bool:
     declared = keyword(code, "dtype")
-    return callee_name(code.node) in DTYPE_OF_METHOD or bool(declared and imported_name(declared))
+    is_flags = isinstance(code.node, ast.Compare)
+    return is_flags or callee_name(code.node) in DTYPE_OF_METHOD or bool(declared and imported_name(declared))
 
 
 def _holds_unlike_things(code: Code) -> bool:

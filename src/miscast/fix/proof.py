@@ -149,9 +149,9 @@ def _same_stop(before: Trial, after: Trial) -> bool:
 
 
 def _went_further(before: Trial, after: Trial) -> bool:
-    """Judged by how much was printed, and then by where each run stopped."""
-    if after.printed_lines != before.printed_lines:
-        return after.printed_lines > before.printed_lines
+    """Judged by how much each run did, and then by where it stopped."""
+    if after.progress != before.progress:
+        return after.progress > before.progress
     repaired = [fault for fault in faults_of(before) if fault.repaired]
     stopping = [after.patch.original_finding(fault) for fault in after.unrepaired]
     if any(same_cause(fault, earlier) for fault in stopping for earlier in repaired):

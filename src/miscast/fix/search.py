@@ -267,7 +267,7 @@ class Search:
         reasons = {fix: self._why_dropped(finding, fix) for fix in finding.fixes}
         notes = [Note(f'"{fix.summary}" was dropped: {reason}') for fix, reason in reasons.items() if reason]
         untried = tuple(fix for fix, reason in reasons.items() if not reason)
-        return replace(finding, fixes=untried, notes=(*finding.notes, *notes))
+        return replace(finding, fixes=untried, notes=(*finding.notes, *dict.fromkeys(notes)))
 
 
 def _cured(fault: Finding) -> Finding:

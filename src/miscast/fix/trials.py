@@ -1,6 +1,5 @@
 """Runs the program as a trial, over a patch."""
 
-import locale
 import os
 import signal
 import time
@@ -42,12 +41,16 @@ class Trial:
     report: Report
     status: int = 0
     crash: Crash | None = None
-    printed_lines: int = 0
     output: str = ""  # the end of stdout, then the end of stderr
     timeout: float | None = None  # the seconds after which it was stopped, if it was
     results: Results = field(default_factory=Results)
     idle: tuple[Span, ...] = ()  # the edits that never ran, by their places in the original files
     ran: Mapping[str, frozenset[int]] = field(default_factory=dict)  # the lines of the original files
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """The lines that it reached, and then the results that it gave, which tell a loop's rounds apart."""
+        return sum(map(len, self.ran.values())), len(self.results.digests) + len(self.results.printed)
 
     @property
     def faults(self) -> list[Finding]:
@@ -93,7 +96,7 @@ class Trials:
         try:
             with supervisor.prepared() as folder:
                 self._supervise(supervisor, folder, limit, environment)
-                lines, output = _read_output(folder, os.environ.get("PYTHONIOENCODING", "").partition(":")[0])
+                output = "".join(_end_of(f"{folder}/{name}") for name in ("stdout", "stderr"))
                 results = self._read_results(folder, patch)
         finally:
             self.first_report = self.first_report or ending.report
@@ -106,7 +109,7 @@ class Trials:
         report = _without_edits_to(ending.changes.written, ending.report)
         self._patience.learn(on_cpu, results.held_at, report.outcome == "finished")
         report = replace(self._with_hold(report, on_cpu), unreached=execution.never_reached(patch, events, report))
-        trial = Trial(patch, report, ending.status, crash, lines, output, None, results)
+        trial = Trial(patch, report, ending.status, crash, output, None, results)
         trial = replace(
             trial, idle=execution.idle_edits(patch, events, report), ran=execution.lines(patch, events, report)
         )
@@ -170,11 +173,7 @@ def _without_edits_to(written: tuple[str, ...], report: Report) -> Report:
     return replace(report, findings=tuple(map(lasting, report.findings)))
 
 
-def _read_output(folder: str, encoding: str) -> tuple[int, str]:
-    tails = []
-    with open(f"{folder}/stdout", "rb") as stdout, open(f"{folder}/stderr", "rb") as stderr:
-        lines = sum(chunk.count(b"\n") for chunk in iter(lambda: stdout.read(1 << 20), b""))
-        for stream in (stdout, stderr):
-            stream.seek(max(stream.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
-            tails += stream.read().decode(encoding or locale.getpreferredencoding(False), "replace").splitlines()
-    return lines, "\n".join(tails)
+def _end_of(path: str) -> str:
+    with open(path, errors="replace") as stream:
+        stream.seek(max(os.path.getsize(path) - _KEPT_OUTPUT_BYTES, 0))
+        return "".join(f"{line}\n" for line in stream.read().splitlines())

@@ -35,6 +35,7 @@ class Values:
     lowest: float
     highest: float
     fraction: float | None = None  # one value that is not a whole number, if there is any
+    has_fine_steps: bool = False  # from row to row, as times or coordinates have, which float32 would blur
 
     @property
     def whole(self) -> bool:
@@ -49,9 +50,10 @@ class Values:
         return max(abs(self.lowest), abs(self.highest))
 
     @property
-    def band(self) -> tuple[bool, int, int]:
+    def band(self) -> tuple[object, ...]:
         """Equal for two tensors only if the same casts would spoil them."""
-        return self.whole, bisect_right(_LIMITS, min(self.lowest, 0)), bisect_left(_LIMITS, max(self.highest, 1))
+        ends = bisect_right(_LIMITS, min(self.lowest, 0)), bisect_left(_LIMITS, max(self.highest, 1))
+        return self.whole, self.has_fine_steps, *ends
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from miscast.source.definitions import ELEMENT, Key, Path
 from miscast.source.files import Code
 from miscast.source.index import CALLED_AS_AN_OBJECT, Index, parameters_given
-from miscast.source.syntax import arguments, callee_name, keyword, receiver
+from miscast.source.syntax import arguments, called_import, callee_name, keyword, receiver
 
 REARRANGING = frozenset({
     "view", "reshape", "squeeze", "unsqueeze", "flatten", "ravel", "t", "transpose", "permute", "expand",
@@ -27,6 +27,8 @@ _COLLECTING = ("append", "appendleft", "extend", "insert", "update", "setdefault
 _LOOKING_UP = ("items", "values", "get", "pop", "popleft")
 _HANDING_OUT_SAMPLES = ("__getitem__", "__iter__", "__next__")
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
+_WRITING_METHODS = ("fill", "partition")
+_WRITING_FUNCTIONS = ("copyto", "fill_diagonal", "put", "putmask", "place", "put_along_axis", "shuffle")
 _MAX_PATH = 6
 _MAX_PLACES = 500
 
@@ -44,10 +46,16 @@ class Read:
     def writes(self) -> bool:
         node, name = self.by.node, callee_name(self.by.node) or ""
         is_in_place = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+        is_in_place |= name in (_WRITING_FUNCTIONS if called_import(self.by) else _WRITING_METHODS)
         is_subject = self.value in (receiver(self.by), *arguments(self.by)[: receiver(self.by) is None])
         is_stored_into = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
         is_updated = isinstance(node, ast.AugAssign) and node.target is self.value.node
-        return is_updated or (is_stored_into and self.value.parent == self.by) or (is_in_place and is_subject)
+        is_written = is_updated or (is_stored_into and self.value.parent == self.by) or (is_in_place and is_subject)
+        return is_written or self.is_unknown or self.value == keyword(self.by, "out")
+
+    def precedes(self, other: Code) -> bool:
+        """As far as the order of one function's lines tells."""
+        return self.value.function == other.function and self.value.span < other.span
 
 
 def reads(value: Code, index: Index, ends: Callable[[Read], bool]) -> list[Read]:
@@ -66,6 +74,19 @@ def reads(value: Code, index: Index, ends: Callable[[Read], bool]) -> list[Read]
             pending += [each for each in dict.fromkeys(places) if each not in seen]
             seen.update(places)
     return list(found)
+
+
+def reads_of_memory(value: Code, index: Index) -> list[Read]:
+    """Of the value and of its views, and not of what is computed or copied from it."""
+    last = []
+
+    def leaves_the_memory(read: Read) -> bool:
+        is_call = isinstance(read.by.node, ast.Call) and not index.functions_run_by(read.by)
+        if is_leaving := not may_share(read.by) if is_call else not read.only_rearranges:
+            last.append(read)
+        return is_leaving
+
+    return [*reads(value, index, leaves_the_memory), *last]
 
 
 def leaves_its_device(read: Read) -> bool:

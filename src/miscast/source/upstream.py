@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable, Iterator
 
-from miscast.source import definitions
+from miscast.source import definitions, downstream
 from miscast.source.definitions import ELEMENT, Binding, Path
 from miscast.source.files import Code
 from miscast.source.flow import Hop, Tracer
@@ -52,6 +52,16 @@ class Sources(Tracer):
             yield from (each.at(each.node.value) if isinstance(each.node, ast.keyword) else each for each in given)
         if (default := definitions.default_of(parameter)) is not None and is_left_out:
             yield default
+
+
+def sharing_with(value: Code, index: Index) -> list[Code]:
+    """What was assigned to the variables whose memory the expression may have."""
+
+    def copies(hop: Hop) -> bool:
+        is_call = isinstance(hop.code.node, ast.Call) and not index.functions_run_by(hop.code)
+        return isinstance(hop.code.node, ast.BinOp) or (is_call and not downstream.may_share(hop.code))
+
+    return [hop.code for hop in Sources(index).back_from(value, stop=copies) if hop.binding]
 
 
 def may_be_no_tensor(use: Code, index: Index) -> bool:

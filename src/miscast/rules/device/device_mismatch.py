@@ -172,7 +172,7 @@ def _unregistered(
         where = origin.span
     plain = "a plain attribute" if gap.holds == "tensor" else f"a plain {container}"
     text = f"{attribute} is {plain} of `{gap.owner}`, and moving a module moves only its parameters and buffers"
-    if aliasing.is_changed_once_handed_over(origin.code if origin else None):
+    if aliasing.is_changed_once_handed_over(evidence, origin.code if origin else None):
         registered = []
     fixes = [*registered, *move.at_use()] if gap.owner_was_moved else [*move.at_use(), *registered]
     advice = "keep the tensor in a buffer with `register_buffer`, and build what depends on it when it is needed"
@@ -195,7 +195,7 @@ def _model_left_behind(
     if not built or (origin is not None and _was_replaced(origin.step.stack, holder)):
         account = _data_left_behind(evidence, [culprit], anchor, device)
         moves = [] if holder.part_was_moved else list(_model_moves(evidence, holder, anchor, device))
-        if aliasing.is_changed_once_handed_over(origin.code if origin else None):
+        if aliasing.is_changed_once_handed_over(evidence, origin.code if origin else None):
             return account
         return replace(account, advice=advice, fixes=[*moves, *account.fixes])
     where = built[0].span

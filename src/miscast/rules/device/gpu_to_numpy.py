@@ -51,7 +51,7 @@ def _fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
     use, failed = routes.use_of(culprit), code_at(evidence.location)
     stack = [code for span in evidence.stack if (code := code_at(span))]
     cuts_gradient = culprit.requires_grad and failed is not None and gradients.may_reach_a_loss(failed, stack)
-    loses_writes = use is not None and failed is not None and aliasing.writes_through(failed, use)
+    loses_writes = use is not None and failed is not None and aliasing.writes_through(evidence, failed, use)
     grade = Grade.UNSAFE if cuts_gradient or loses_writes else Grade.EXACT
     if failed is not None and cuts_gradient:
         yield from _stay_in_torch(failed, is_collection=use is None)

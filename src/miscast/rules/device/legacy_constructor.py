@@ -1,7 +1,9 @@
 """legacy-constructor: `torch.Tensor(...)` and its typed relatives make CPU tensors only."""
 
 import ast
+import re
 from collections.abc import Iterator
+from itertools import islice
 
 from miscast.model.evidence import Evidence
 from miscast.model.facts import LegacyConstructor
@@ -11,9 +13,11 @@ from miscast.rules.rule import Rule
 from miscast.rules.shared import spelling
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
+from miscast.source.flow import Hop, Tracer
 from miscast.source.syntax import arguments, is_plain_reference, keyword, spelled
 
 RULE = Rule("legacy-constructor", "device")
+_SIZE = re.compile(r"\d+|(len|int|range)\(.*\)|.*\.(shape(\[.*\])?|(size|numel|dim)\(.*\))")
 
 
 @RULE.judges
@@ -41,11 +45,7 @@ def _fixes(evidence: Evidence, call: Code) -> Iterator[Fix]:
     written = dtype and spelling.literal(call.file, dtype)
     if not written or not given:
         return
-    is_sizes = (
-        len(given) > 1
-        or isinstance(getattr(given[0].node, "value", None), int)
-        or given[0].text.endswith(("shape", "size()"))
-    )
+    is_sizes = len(given) > 1 or (not evidence.operands and _is_a_size(evidence, given[0]))
     data = "torch.as_tensor" if evidence.operands else "torch.tensor"
     # A lone variable may be the size or the data. The run on the CPU tells.
     is_data = evidence.operands or not is_plain_reference(given[0].node)
@@ -56,3 +56,11 @@ def _fixes(evidence: Evidence, call: Code) -> Iterator[Fix]:
             typed = rewrites.prepend(at, f"dtype={written}, ") if at else rewrites.set_keyword(call, "dtype", written)
             edits = (*rewrites.replace_with(callee, factory), *typed)
             yield Fix(f"use `{factory}`, which takes any dtype and device", edits, Grade.KEEPS)
+
+
+def _is_a_size(evidence: Evidence, given: Code) -> bool:
+    def decides(hop: Hop) -> bool:
+        return not isinstance(hop.code.node, ast.Name | ast.BinOp) and not hop.code.text.startswith("self.")
+
+    sources = (hop.code for hop in Tracer(evidence.stack).back_from(given, stop=decides) if decides(hop))
+    return any(_SIZE.fullmatch(code.text) for code in islice(sources, 1))

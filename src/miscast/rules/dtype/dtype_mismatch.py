@@ -13,7 +13,7 @@ from miscast.model.places import Edit
 from miscast.model.verdicts import Repair, Verdict
 from miscast.rules.dialects import cast_of
 from miscast.rules.dtype import keras_wrappers, unsupported_dtype
-from miscast.rules.edits import hidden_bugs
+from miscast.rules.edits import callers, hidden_bugs
 from miscast.rules.edits.casts import Cast, together
 from miscast.rules.edits.moves import assign_result
 from miscast.rules.rule import Rule
@@ -21,7 +21,7 @@ from miscast.rules.shared import origins, remedies, routes, wording
 from miscast.rules.shared.origins import Origin
 from miscast.rules.shared.remedies import Firmness
 from miscast.rules.shared.wording import name_of
-from miscast.source import definitions, rewrites
+from miscast.source import definitions, downstream, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import code_at
 from miscast.source.syntax import is_plain_reference
@@ -138,6 +138,9 @@ def _negation(diagnosis: Diagnosis) -> Iterator[Fix]:
         return
     if routes.parameter_with_other_callers(use):
         return  # they may pass a mask of floats, which has no `~`
+    reads = downstream.reads_of_memory(subtraction, callers.index_around(diagnosis.evidence, subtraction))
+    if any(isinstance(getattr(read.by.node, "op", None), ast.Add | ast.Sub) for read in reads):
+        return  # the sum of two masks is their union, and no count
     if isinstance(node.op, ast.Sub) and subtraction.at(node.left).text == "1" and node.right is use.node:
         operand = (
             use.text if isinstance(use.node, (ast.Name, ast.Attribute, ast.Call, ast.Subscript)) else f"({use.text})"

@@ -146,9 +146,9 @@ def _collection_fixes(culprit: Operand, holds: Holds | None) -> Iterator[Fix]:
             Grade.KEEPS,
         )
     elif holds == "tensors":
-        yield Fix(
-            "convert each element", rewrites.replace_with(call, f"[item{method} for item in {use.text}]"), Grade.KEEPS
-        )
+        each = f"item{method} for item in {use.text}"
+        converted = f"tuple({each})" if culprit.container == "tuple" else f"[{each}]"
+        yield Fix("convert each element", rewrites.replace_with(call, converted), Grade.KEEPS)
         if stack := spelled(use.file, "torch.stack"):
             yield Fix("stack them into one tensor", rewrites.surround(use, f"{stack}(", ")"), Grade.UNSAFE)
     elif holds in ("integers", "numbers") and (tensor := spelled(use.file, "torch.tensor")):

@@ -103,7 +103,8 @@ def _asked_about(hop: Hop) -> Code | None:
 
 def _lowest_value(number: Code, tensor: Code) -> Iterator[Fix]:
     """A large negative constant in a masking call only means "as low as possible"."""
-    name = dotted_name(tensor.node) or root_name(tensor.node)
+    is_an_output = any(isinstance(getattr(each.node, "func", None), ast.Name) for each in tensor.walk())
+    name = None if is_an_output else dotted_name(tensor.node) or root_name(tensor.node)
     if name and name not in ("self", *imports(tensor.file)) and (finfo := spelled(number.file, "torch.finfo")):
         edits = rewrites.replace_with(number, f"{finfo}({name}.dtype).min")
         yield Fix("use the lowest number that the dtype holds", edits, Grade.KEEPS)

@@ -2,97 +2,37 @@
 
 import ast
 
-from miscast.rules.edits import readers
-from miscast.source import definitions
-from miscast.source.definitions import Binding
+from miscast.model.evidence import Evidence
+from miscast.rules.edits import callers
+from miscast.source import downstream, upstream
 from miscast.source.files import Code
-from miscast.source.syntax import (
-    arguments,
-    called_import,
-    callee_name,
-    dotted_name,
-    is_plain_reference,
-    keyword,
-    receiver,
-)
-
-_VIEWS = ("numpy", "detach", "view", "reshape", "ravel", "flatten", "squeeze", "unsqueeze", "t", "transpose", "permute")
-_WRITING_METHODS = ("fill", "sort", "put", "partition")
-_WRITING_FUNCTIONS = ("copyto", "fill_diagonal", "put", "putmask", "place", "put_along_axis", "shuffle")
+from miscast.source.syntax import called_import, callee_name
 
 
-def writes_through(conversion: Code, tensor: Code) -> bool:
-    shares = callee_name(conversion.node) == "numpy" or called_import(conversion) == "numpy.asarray"
-    return shares and _is_written(conversion) and _is_seen_again(_viewed(tensor))
-
-
-def is_changed_once_handed_over(made: Code | None) -> bool:
-    """Whether the tensor is given to a constructor and then changed in place. Moving the module would part the two."""
-    if made is None or not isinstance(statement := made.statement.node, ast.Assign):
+def writes_through(evidence: Evidence, conversion: Code, tensor: Code) -> bool:
+    """Whether the program counts on the array being the tensor's own memory, in either direction."""
+    if callee_name(conversion.node) != "numpy" and called_import(conversion) != "numpy.asarray":
         return False
-    reads = [read for target in statement.targets for read in readers.reads_of(made.at(target))]
-    given = [
-        read for read in reads if (call := read.enclosing(ast.Call)) and (callee_name(call.node) or "")[:1].isupper()
-    ]
-    names = {target.id for target in statement.targets if isinstance(target, ast.Name)}
-    for code in (made.function or made.at(made.file.tree)).walk() if given else ():
-        is_in_place = (name := callee_name(code.node) or "").endswith("_") and not name.endswith("__")
-        written = [held] if is_in_place and (held := receiver(code)) else _written_by(code)
-        is_ours = any(_viewed(target).text in names for target in written)
-        if is_ours and (code.function != given[0].function or code.span > given[0].span):
-            return True
-    return False
+    index = callers.index_around(evidence, conversion)
+    owners = upstream.sharing_with(tensor, index)
+    uses = (read for owner in owners for read in downstream.reads_of_memory(owner, index))
+    later = [read for read in uses if not conversion.contains(read.value) and not read.precedes(conversion)]
+    through = downstream.reads_of_memory(conversion, index)
+    is_kept = isinstance(conversion.parent_node, ast.Assign)
+    is_state = any(isinstance(each.node, ast.Attribute) for each in tensor.walk() if each.parent != conversion)
+    if any(read.writes for read in through):
+        return is_state or bool(set(later) - set(through)) or _outlives_a_round(owners, conversion)
+    return is_kept and any(read.writes for read in later)
 
 
-def _is_written(array: Code) -> bool:
-    statement = array.statement
-    is_bound = (
-        isinstance(node := statement.node, ast.Assign) and _viewed(statement.at(node.value)).span == _viewed(array).span
-    )
-    names = {dotted_name(target) for target in getattr(node, "targets", ())} - {None} if is_bound else set()
-    for code in definitions.walk_scope(array.function or array.at(array.file.tree)):
-        for target in _written_by(code):
-            viewed = _viewed(target)
-            bound = definitions.binding_of(viewed.text, code) if viewed.text in names else None
-            is_direct = target.contains(array) and viewed == _viewed(array)
-            if is_direct or (isinstance(bound, Binding) and bound.value.contains(array)):
-                return True
-    return False
+def is_changed_once_handed_over(evidence: Evidence, made: Code | None) -> bool:
+    """Whether the tensor is given to a constructor and then changed in place. Moving the module would part the two."""
+    reads = downstream.reads_of_memory(made, callers.index_around(evidence, made)) if made else []
+    given = [read.by for read in reads if (callee_name(read.by.node) or "")[:1].isupper()]
+    outside = (read for read in reads if read.writes and not read.value.text.startswith("self."))
+    return any(not read.precedes(call) for read in outside for call in given[:1])
 
 
-def _written_by(code: Code) -> list[Code]:
-    node, name = code.node, callee_name(code.node)
-    if isinstance(node, ast.AugAssign):
-        return [code.at(node.target)]
-    if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-        return [code]
-    if name in _WRITING_FUNCTIONS and called_import(code):
-        return arguments(code)[:1]
-    written = receiver(code) if name in _WRITING_METHODS else keyword(code, "out")
-    return [written] if written else []
-
-
-def _viewed(code: Code) -> Code:
-    """The expression whose memory this one shares."""
-    node = code.node
-    if isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in ("data", "T")):
-        return _viewed(code.at(node.value))
-    if called_import(code) == "numpy.asarray" and arguments(code):
-        return _viewed(arguments(code)[0])
-    source = receiver(code) if callee_name(node) in _VIEWS else None
-    return _viewed(source) if source else code
-
-
-def _is_seen_again(tensor: Code) -> bool:
-    if not isinstance(tensor.node, ast.Name):
-        return is_plain_reference(tensor.node)
-    name, loop = tensor.text, tensor.enclosing(ast.For, ast.While)
-    bound = definitions.binding_of(name, tensor)
-    if not isinstance(bound, Binding) or bound.target.function != tensor.function:
-        return True
-    if definitions.ELEMENT in bound.path or is_plain_reference(_viewed(bound.value).node):
-        return True
-    if loop is not None and not loop.contains(bound.target):
-        return True
-    reads = (each for each in (tensor.function or tensor.at(tensor.file.tree)).walk() if dotted_name(each.node) == name)
-    return any(each.span > tensor.span and definitions.binding_of(name, each) == bound for each in reads)
+def _outlives_a_round(owners: list[Code], conversion: Code) -> bool:
+    loop = conversion.enclosing(ast.For, ast.While)
+    return loop is not None and any(not loop.contains(owner) or owner.statement == loop for owner in owners)

@@ -56,6 +56,8 @@ class Attribute:
 
     def is_listed_by_hand(self) -> bool:
         """Whether the program gathers the weights itself, for an optimizer or a penalty. They could count twice."""
+        if any(callee_name(code.node) == "children" and not code.enclosing(ast.For) for code in self._program):
+            return True  # a model is taken apart by position
         listings = (code for code in self._program if callee_name(code.node) in ("parameters", "named_parameters"))
         return any(self._leads_to(listing, set()) for listing in listings if not _is_set_up(listing))
 

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from miscast.rules.edits import readers
 from miscast.source import definitions
 from miscast.source.files import Code, FunctionNode
+from miscast.source.index import parameters_given
 from miscast.source.syntax import callee_name, dotted_name, root_name
 
 _COLLECTING = ("append", "extend", "insert", "update")
@@ -29,7 +29,7 @@ def may_reach_a_loss(value: Code, callers: Sequence[Code], depth: int = 5) -> bo
         names |= more
     if any(callee_name(code.node) in ("backward", "grad") and depends(code.node) for code in codes):
         return True
-    if any(follow(parameter) for code in codes for given, parameter in readers.handed_on(code) if depends(given)):
+    if any(follow(parameter) for code in codes for given, parameter in _handed_on(code) if depends(given)):
         return True
     if not isinstance(scope.node, FunctionNode):
         return False
@@ -46,6 +46,16 @@ def may_reach_a_loss(value: Code, callers: Sequence[Code], depth: int = 5) -> bo
         return False
     calls = [code for code in (*value.file.walk(), *callers) if callee_name(code.node) == scope.node.name]
     return scope.node.name in _CALLED_BY_A_LIBRARY or not calls or any(map(follow, calls))
+
+
+def _handed_on(call: Code) -> Iterator[tuple[ast.AST, Code]]:
+    """The arguments of a call to one of the user's functions, each with its parameter."""
+    if not isinstance(call.node, ast.Call):
+        return
+    function = definitions.definition_of(call.at(call.node.func), [call.file])
+    if function is not None and isinstance(function.node, FunctionNode):
+        for given in (*call.node.args, *call.node.keywords):
+            yield from ((given, parameter) for parameter in parameters_given(call.at(given), call, function))
 
 
 def _read_by_other_methods(method: Code, attributes: set[str]) -> Iterator[Code]:
@@ -76,7 +86,11 @@ def _read_outside(function: Code, name: str, callers: Sequence[Code]) -> Iterato
     if name in definitions.parameter_names(function):
         called = getattr(function.node, "name", None)
         calls = [code for code in (*function.file.walk(), *callers) if callee_name(code.node) == called]
-        handed = ((call.at(node), each.node) for call in calls for node, each in readers.handed_on(call))
+        handed = (
+            (call.at(node.value if isinstance(node, ast.keyword) else node), each.node)
+            for call in calls
+            for node, each in _handed_on(call)
+        )
         given = (code for code, parameter in handed if getattr(parameter, "arg", None) == name)
         homes = {dotted_name(code.node) or root_name(code.node) or "": code for code in given}
     for held, home in homes.items():

@@ -142,10 +142,9 @@ def _truncated_earlier(cast: Cast) -> HiddenBug | None:
 
 
 def _steps_before(cast: Code | None) -> list[ast.AST]:
-    """The expressions of the cast's own function that its operand is computed by."""
+    """The expressions that the cast's operand is computed by, back to the batch that it may be a part of."""
     source = receiver(cast) if cast else None
-    hops = Tracer().back_from(source, stop=lambda hop: hop.call is not None or bool(hop.path)) if source else ()
-    return [hop.code.node for hop in hops if source and hop.code.function == source.function]
+    return [hop.code.node for hop in Tracer().back_from(source, stop=lambda hop: bool(hop.path))] if source else []
 
 
 def _unscaled_pixels(cast: Cast) -> HiddenBug | None:

@@ -53,7 +53,7 @@ def move_when_built(evidence: Evidence, holder: Holder, device: str, anchor: Ope
         if holder.part_is_whole_model and call != built[-1] and _is_in_a_shared_factory(call):
             continue
         for expression in variables.device_expressions(evidence, call, device, anchor)[:1]:
-            what = "the model" if holder.part_is_whole_model else f"`{holder.part_name}`"
+            what = "the model" if holder.part_is_whole_model else "the layer"
             yield _move(
                 f"move {what} to the same device", rewrites.append(call, variables.move_suffix(expression)), Grade.EXACT
             )
@@ -88,7 +88,9 @@ def move_before_use(evidence: Evidence, holder: Holder, device: str, anchor: Ope
         name = dotted_name(statement.node.targets[0])
         later = statements_after(statement) if name else []
         known = (each for each in later if variables.device_expressions(evidence, each, device, anchor))
-        for place in [*islice(known, 1), *(each for each in later if any(map(each.contains, failed)))]:
+        around = [each for each in later if any(map(each.contains, failed))]
+        innermost = [code.statement for code in failed if around and code.function == statement.function]
+        for place in [*islice(known, 1), *around, *innermost[:1]]:
             for expression in variables.device_expressions(evidence, place, device, anchor)[:1]:
                 line = f"{name}{variables.move_suffix(expression)}"
                 yield _move("move the model to the same device", rewrites.insert_before(place, line), Grade.EXACT)

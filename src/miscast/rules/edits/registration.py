@@ -68,10 +68,13 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
             )
             purpose = f"in an `nn.{name}`, so that they are moved, trained and saved"
             is_outgrown = attribute.outgrows(name)
-            if is_outgrown and is_set_up_once(binding) and (filled := attribute.last_filled()):
-                line = f"self.registered_{gap.attribute.lstrip('_')} = {container}({binding.target.text})"
-                yield Fix(f"also keep them {purpose}", rewrites.insert_after(filled, line), grade)
             yield Fix(f"keep them {purpose}", edits, Grade.UNSAFE if is_outgrown else grade)
+            if is_set_up_once(binding) and (filled := attribute.last_filled()):
+                held_in = binding.target.text + ".values()" * (gap.holds == "dict")  # its keys need not be text
+                line = f"self.registered_{gap.attribute.lstrip('_')} = {container.replace('Dict', 'List')}({held_in})"
+                yield Fix(
+                    f"also keep them {purpose.replace('Dict', 'List')}", rewrites.insert_after(filled, line), grade
+                )
     elif gap.holds == "tensor" and is_set_up_once(binding) and len(getattr(statement.node, "targets", [0])) == 1:
         if requires_grad and (parameter := spelled(value.file, "torch.nn.Parameter")):
             yield Fix(

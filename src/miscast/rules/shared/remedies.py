@@ -93,6 +93,8 @@ def loss_in(operand: Operand, dtype: str) -> str | None:
         return (
             None if is_masking else f"it holds values as large as {values.magnitude:.4g}, beyond the range of {dtype}"
         )
+    if values.has_fine_steps and dtypes.is_narrower_float(dtype, before) and not values.whole:
+        return f"it holds values that differ only in digits which {dtype} lacks"
     is_count = values.whole and dtypes.is_float(dtype) and not dtypes.is_narrower_float(before, dtype)
     if is_count and values.magnitude > dtypes.exact_integer_limit(dtype) and operand.role is not Role.MASK:
         return f"it holds whole numbers as large as {values.magnitude:.0f}, which {dtype} would round"

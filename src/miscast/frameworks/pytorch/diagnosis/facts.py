@@ -14,6 +14,8 @@ from miscast.model.facts import Holds
 from miscast.model.operands import Container, Operand, Role, Values
 from miscast.source.frames import stored_items
 
+_FEWEST_ROWS, _ROWS_READ = 4, 32
+
 
 def dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
@@ -82,11 +84,22 @@ def summarise(tensor: Tensor) -> Values | None:
             if not numbers.is_floating_point():
                 numbers = numbers.long() if numbers.dtype is not torch.uint8 else numbers
                 return Values(numbers.min().item(), numbers.max().item())
+            is_fine = numbers.dtype is torch.float64 and _has_fine_steps(numbers)
             numbers = numbers[numbers.isfinite()]
             fractions = numbers[numbers != numbers.trunc()]
-            return Values(numbers.min().item(), numbers.max().item(), fractions[0].item() if len(fractions) else None)
+            return Values(
+                numbers.min().item(), numbers.max().item(), fractions[0].item() if len(fractions) else None, is_fine
+            )
     except RuntimeError:  # meta, sparse, quantized and batched tensors, or no finite value
         return None
+
+
+def _has_fine_steps(numbers: Tensor) -> bool:
+    """Whether in some column float32 would change the steps between rows by 1%. The tiniest are rounding noise."""
+    rows = numbers[:_ROWS_READ] if numbers.dim() else numbers[None]
+    steps = rows.diff(dim=0)
+    lost, whole = (rows.float().double().diff(dim=0) - steps).abs().sum(0), steps.abs().sum(0)
+    return len(rows) >= _FEWEST_ROWS and bool(((lost > 0.01 * whole) & (whole > 1e-11 * rows.abs().sum(0))).any())
 
 
 def contents_of(value: Any) -> Holds | None:
