@@ -59,7 +59,10 @@ class Attribute:
         if any(callee_name(code.node) == "children" and not code.enclosing(ast.For) for code in self._program):
             return True  # a model is taken apart by position
         listings = (code for code in self._program if callee_name(code.node) in ("parameters", "named_parameters"))
-        return any(self._leads_to(listing, set()) for listing in listings if not _is_set_up(listing))
+        gathered = (
+            each for each in listings if not _is_set_up(each) and callee_name(each.parent_node or each.node) != "zip"
+        )
+        return any(self._leads_to(each, set()) for each in gathered)
 
     def may_hold_no_tensor(self) -> bool:
         return not all(map(self._is_a_tensor, self._other_values()))
