@@ -85,7 +85,7 @@ def test_a_masking_constant_follows_the_dtype(call_in):
 def test_an_array_becomes_a_tensor(call_in):
     call = call_in("rows = np.ones(3)\nrows.cuda()\n", "rows.cuda()")
     judged = call.judge(facts.NotATensor(), call.operand("rows", "float64", container="array", parameter="self"))
-    assert judged == Judged("not-a-tensor", "rows", "np.ones(3)", "ndarray", "tensor", "torch.from_numpy(rows).cuda()")
+    assert judged == Judged("not-a-tensor", "rows", "np.ones(3)", "ndarray", "tensor", "torch.as_tensor(rows).cuda()")
 
 
 def test_a_list_of_tensors_is_moved_one_by_one(call_in):

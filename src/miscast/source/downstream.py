@@ -48,7 +48,7 @@ class Read:
         is_in_place = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
         is_in_place |= name in (_WRITING_FUNCTIONS if called_import(self.by) else _WRITING_METHODS)
         is_subject = self.value in (receiver(self.by), *arguments(self.by)[: receiver(self.by) is None])
-        is_stored_into = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
+        is_stored_into = isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load)
         is_updated = isinstance(node, ast.AugAssign) and node.target is self.value.node
         is_written = is_updated or (is_stored_into and self.value.parent == self.by) or (is_in_place and is_subject)
         return is_written or self.is_unknown or self.value == keyword(self.by, "out")
@@ -58,15 +58,18 @@ class Read:
         return self.value.function == other.function and self.value.span < other.span
 
 
-def reads(value: Code, index: Index, ends: Callable[[Read], bool]) -> list[Read]:
-    """Of the value and of what is computed from it. A read that `ends` holds for is left out, with all behind it."""
+def reads(value: Code, index: Index, ends: Callable[[Read], bool], *, through_layers: bool = False) -> list[Read]:
+    """Of the value and of what is computed from it. A read that `ends` holds for is left out, with all behind it.
+
+    A layer's output has the layer's device and dtype, whatever it was given, so it is followed only `through_layers`.
+    """
     found: dict[Read, None] = {}
     pending: list[Place] = [(value, ())]
     seen = set(pending)
     while pending:
         if len(seen) > _MAX_PLACES:
             return [*found, Read(value, value, is_unknown=True)]
-        steps = list(_Step(index, *pending.pop(0)).outcomes())
+        steps = list(_Step(index, through_layers, *pending.pop(0)).outcomes())
         met = [each for each in steps if isinstance(each, Read)]
         if not any(map(ends, met)):
             found.update(dict.fromkeys(met))
@@ -119,6 +122,7 @@ class _Step:
     """What the syntax around one expression does with it."""
 
     index: Index
+    through_layers: bool
     code: Code
     path: Path
 
@@ -208,7 +212,9 @@ class _Step:
         call = attribute.parent
         if name in SIZES:
             return
-        if call is None or receiver(call) != self.code:
+        if not isinstance(getattr(attribute.node, "ctx", None), ast.Load):
+            yield from [Read(self.code, attribute)] if name == "data" else []
+        elif call is None or receiver(call) != self.code:
             if name in ("dtype", "device"):
                 yield Read(self.code, attribute)  # what is made like it follows it
             yield attribute, ()
@@ -233,9 +239,8 @@ class _Step:
             yield call, ()
         elif name not in ("len", "isinstance"):
             yield Read(code, call, only_rearranges=name in REARRANGING)
-            # A layer's output is on the layer's device and of its dtype, whatever it was given.
             is_function = self.index.is_from_a_library(call.at(call.node.func)) or name in vars(builtins)
-            if is_function or name in REARRANGING or name[:1].isupper():
+            if self.through_layers or is_function or name in REARRANGING or name[:1].isupper():
                 yield call, _path_in_result(name, arguments(call).index(code) if code in arguments(call) else 0, path)
 
 

@@ -9,10 +9,10 @@ from miscast.model.facts import GpuToNumpy
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Operand
 from miscast.model.verdicts import Conversion, Repair, Verdict
-from miscast.rules.edits import aliasing, callers, gradients, variables
+from miscast.rules.edits import aliasing, callers, variables
 from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, routes, wording
-from miscast.source import rewrites, upstream
+from miscast.source import downstream, rewrites, upstream
 from miscast.source.definitions import ELEMENT
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
@@ -49,8 +49,7 @@ def judge(evidence: Evidence, facts: GpuToNumpy) -> Verdict | None:
 def _fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
     suffix = ".detach().cpu()" if culprit.requires_grad else ".cpu()"
     use, failed = routes.use_of(culprit), code_at(evidence.location)
-    stack = [code for span in evidence.stack if (code := code_at(span))]
-    cuts_gradient = culprit.requires_grad and failed is not None and gradients.may_reach_a_loss(failed, stack)
+    cuts_gradient = culprit.requires_grad and failed is not None and _may_reach_a_loss(evidence, failed)
     loses_writes = use is not None and failed is not None and aliasing.writes_through(evidence, failed, use)
     grade = Grade.UNSAFE if cuts_gradient or loses_writes else Grade.EXACT
     if failed is not None and cuts_gradient:
@@ -72,6 +71,16 @@ def _fixes(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
             edits = rewrites.surround(holder, f"[item{suffix} if {test}(item) else item for item in ", "]")
             is_given = failed is not None and holder in arguments(failed)
             yield Fix("copy the tensors to the CPU for this use", edits if is_given else (), grade)
+
+
+def _may_reach_a_loss(evidence: Evidence, value: Code) -> bool:
+    """Then detaching it would stop some parameter's training. What is returned to a library may be a loss too."""
+    index = callers.index_around(evidence, value)
+    reads = downstream.reads(value, index, lambda read: False, through_layers=True)
+    return any(
+        read.is_unknown or callee_name(read.by.node) in ("backward", "grad") or isinstance(read.by.node, ast.Return)
+        for read in reads
+    )
 
 
 def _stay_in_torch(call: Code, is_collection: bool) -> Iterator[Fix]:

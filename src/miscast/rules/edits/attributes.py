@@ -10,11 +10,14 @@ from miscast.model.evidence import Evidence
 from miscast.model.methods import CONVERSIONS
 from miscast.rules.edits import callers
 from miscast.rules.shared import spelling
-from miscast.source import definitions
+from miscast.source import definitions, downstream
 from miscast.source.definitions import Binding
+from miscast.source.downstream import Read
 from miscast.source.files import Code
+from miscast.source.flow import Hop
 from miscast.source.index import are_kin
-from miscast.source.syntax import argument, arguments, called_import, callee_name, dotted_name, receiver
+from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, receiver
+from miscast.source.upstream import Sources
 
 _LACKING = {
     "ModuleList": {"index", "count", "remove", "clear", "copy", "reverse", "sort"},
@@ -25,6 +28,7 @@ _LACKING = {
 _POP_TAKES = {"ModuleList": 1, "ModuleDict": 1, "ParameterDict": 1}
 _REFILLING = ("append", "extend", "insert", "update", "setdefault", "pop", "popitem", "remove", "clear")
 _UPDATING = re.compile(r"(_foreach_)?(copy|lerp|mul|add|sub|addcmul|set)_|load_state_dict")
+_GIVING_PARTS = re.compile(r".*(parameters|modules|children)|state_dict|reversed")
 _SETTING_UP = re.compile(r"init|reset")
 _GIVING_TENSORS = CONVERSIONS | {"detach", "clone", "contiguous", "view", "unsqueeze", "new_zeros", "new_ones"}
 _MAX_DEPTH = 6
@@ -33,6 +37,7 @@ _MAX_DEPTH = 6
 class Attribute:
     def __init__(self, evidence: Evidence, name: str, binding: Binding) -> None:
         self._evidence, self._name, self._binding = evidence, name, binding
+        self._index = callers.index_around(evidence, binding.target)
 
     def outgrows(self, container: str) -> bool:
         """Whether the program treats the list or dict in a way that the container from `torch.nn` does not allow."""
@@ -51,18 +56,15 @@ class Attribute:
 
     def is_updated_by_hand(self) -> bool:
         """Whether the program writes the weights itself, as it does to a moving average of other layers."""
-        written = (target for code in self._program if (target := _written_by(code)) and not _is_set_up(code))
-        return any(self._leads_to(target, set()) for target in written)
+        return any(map(_updates_weights, self._reads_of_its_parts))
 
     def is_listed_by_hand(self) -> bool:
         """Whether the program gathers the weights itself, for an optimizer or a penalty. They could count twice."""
         if any(callee_name(code.node) == "children" and not code.enclosing(ast.For) for code in self._program):
             return True  # a model is taken apart by position
-        listings = (code for code in self._program if callee_name(code.node) in ("parameters", "named_parameters"))
-        gathered = (
-            each for each in listings if not _is_set_up(each) and callee_name(each.parent_node or each.node) != "zip"
-        )
-        return any(self._leads_to(each, set()) for each in gathered)
+        calls = (read.by for read in self._reads_of_its_parts)
+        listings = (call for call in calls if callee_name(call.node) in ("parameters", "named_parameters"))
+        return any(callee_name(call.parent_node or call.node) != "zip" for call in listings)
 
     def may_hold_no_tensor(self) -> bool:
         return not all(map(self._is_a_tensor, self._other_values()))
@@ -76,7 +78,18 @@ class Attribute:
 
     @cached_property
     def _program(self) -> list[Code]:
-        return list(callers.index_around(self._evidence, self._binding.target).walk())
+        return list(self._index.walk())
+
+    @cached_property
+    def _reads_of_its_parts(self) -> list[Read]:
+        """After they are set up. The output of a layer is no part of the layer."""
+
+        def leaves_them(read: Read) -> bool:
+            is_a_part = read.only_rearranges or _GIVING_PARTS.fullmatch(callee_name(read.by.node) or "")
+            return not (is_a_part or _updates_weights(read))
+
+        reads = downstream.reads(self._binding.target, self._index, leaves_them)
+        return [read for read in reads if not _is_set_up(read.value)]
 
     @cached_property
     def _uses(self) -> list[Code]:
@@ -114,24 +127,17 @@ class Attribute:
         bound = definitions.binding_of(node.id, code) if isinstance(node, ast.Name) else None
         return isinstance(bound, Binding) and depth < _MAX_DEPTH and self._is_a_tensor(bound.value, depth + 1)
 
-    def _leads_to(self, code: Code, seen: set[Code]) -> bool:
-        """Whether the expression is a part of what the attribute holds."""
-        if code in self._uses:
-            return True
-        seen.add(code)
-        return any(self._leads_to(whole, seen) for whole in _wholes_of(code, self._program) if whole not in seen)
+    def _is_a_model(self, code: Code | None) -> bool:
+        def is_made(hop: Hop) -> bool:
+            return callee_name(hop.code.node) not in (None, *CONVERSIONS, "eval", "train")
 
-    def _is_a_model(self, code: Code | None, depth: int = 0) -> bool:
-        if code is None or depth > _MAX_DEPTH:
-            return False
-        if (called := callee_name(code.node)) is not None:
-            is_built = called == "from_pretrained" or (called[0].isupper() and not called.endswith("Tensor"))
-            is_passed_on = called in CONVERSIONS or called in ("eval", "train")
-            return is_built or (is_passed_on and self._is_a_model(receiver(code), depth + 1))
         models = {each.name for scope in self._evidence.scopes for each in scope.variables if each.kind == "model"}
-        if code.text in {"self", *models}:
-            return True
-        return any(self._is_a_model(value, depth + 1) for value in _values_of(code, self._program))
+        for hop in Sources(self._index).back_from(code, stop=is_made) if code else ():
+            called = callee_name(hop.code.node) or ""
+            is_built = called == "from_pretrained" or (called[:1].isupper() and not called.endswith("Tensor"))
+            if is_built or (hop.code.text in {"self", *models} and not isinstance(hop.code.parent_node, ast.Attribute)):
+                return True
+        return code is not None and code.text in {"self", *models}
 
 
 def _needs_a_builtin(use: Code, container: str) -> bool:
@@ -152,46 +158,18 @@ def _changes_the_collection(use: Code) -> bool:
     return is_stored or getattr(use.parent_node, "attr", None) in _REFILLING
 
 
-def _written_by(code: Code) -> Code | None:
-    node = code.node
-    if _UPDATING.fullmatch(callee_name(node) or ""):
-        return receiver(code) or next(iter(arguments(code)), None)
-    if isinstance(node, ast.AugAssign) and not isinstance(node.value, ast.List):
-        return code.at(node.target)
-    is_stored = isinstance(node, ast.Attribute) and node.attr == "data" and isinstance(node.ctx, ast.Store)
-    return code if is_stored else None
+def _updates_weights(read: Read) -> bool:
+    node, name = read.by.node, callee_name(read.by.node)
+    if name is not None:
+        return bool(_UPDATING.fullmatch(name)) and read.value == next(
+            iter(filter(None, [receiver(read.by), *arguments(read.by)])), None
+        )
+    is_refilled = isinstance(node, ast.Subscript) or isinstance(getattr(node, "value", None), ast.List)
+    return read.writes and not is_refilled
 
 
 def _is_set_up(code: Code) -> bool:
     return bool(_SETTING_UP.search(getattr(code.function and code.function.node, "name", "")))
-
-
-def _wholes_of(code: Code, program: list[Code]) -> list[Code]:
-    """What the expression is taken from. The output of a layer is no part of the layer."""
-    node = code.node
-    if isinstance(node, ast.Attribute | ast.Subscript):
-        return [code.at(node.value)]
-    name = callee_name(node) or ""
-    if name in ("list", "iter", "reversed", "enumerate"):
-        return arguments(code)[:1]
-    if name.endswith(("parameters", "modules", "children")) or name in ("state_dict", "values", "items", "detach"):
-        return [held] if (held := receiver(code)) else []
-    return _values_of(code, program)
-
-
-def _values_of(code: Code, program: list[Code]) -> list[Code]:
-    """What a variable was given: by an assignment, by a loop, or by the callers of its function."""
-    name = dotted_name(code.node)
-    bound = definitions.binding_of(name, code) if name else None
-    if isinstance(bound, Binding):
-        given = arguments(bound.value) if callee_name(bound.value.node) == "zip" else []
-        position = next((key for key in bound.path if isinstance(key, int)), None)
-        return given[position : position + 1] if given and position is not None else [bound.value]
-    if name is None or bound is None or (function := bound.function) is None:
-        return []
-    taken = [each for each in definitions.parameter_names(function) if each != "self"]
-    calls = (call for call in program if callee_name(call.node) == getattr(function.node, "name", ""))
-    return [value for call in calls if name in taken and (value := argument(call, name, taken.index(name)))]
 
 
 def _lowers_precision(code: Code) -> bool:
