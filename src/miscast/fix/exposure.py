@@ -8,7 +8,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from miscast.fix import switches
+from miscast.fix import moved_models, switches
 from miscast.fix.edited_program import EditedProgram
 from miscast.fix.proof import Step, faults_of
 from miscast.fix.trials import Trial
@@ -18,13 +18,13 @@ from miscast.model.methods import CONVERSIONS, DTYPE_OF_METHOD
 from miscast.source import downstream, upstream
 from miscast.source.definitions import ELEMENT
 from miscast.source.downstream import Read
-from miscast.source.files import Code
+from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop
-from miscast.source.syntax import arguments, called_import, callee_name, imported_name, keyword, receiver
+from miscast.source.syntax import arguments, callee_name, imported_name, keyword, receiver
 
 _LOSS = re.compile(r"loss|entropy")
-_FOLLOWS = {"dtype": re.compile(r'dtype(?! ?=|")|type_as'), "device": re.compile(r"(?<!args)\.device\b|\.sharding")}
-_PLACES = re.compile(r"\.to\(|cuda|device|_like\(|\.new_|prepare\(")
+_FOLLOWS_A_DTYPE = re.compile(r'dtype(?! ?=|")|type_as')
+_FOLLOWED_DEVICE = re.compile(r"(\w+)[\w.\[\]]*(?:\.parameters\(\)\))?\.(?:device|sharding)\b")
 
 
 class Exposure:
@@ -32,7 +32,7 @@ class Exposure:
         self._step, self._fault, self._program = step, step.fault, EditedProgram(trial, step)
         self._index, self._calls = self._program.index, self._program.calls
         self._sources = upstream.Sources(self._index)
-        self._follows_a_dtype = any(_FOLLOWS["dtype"].search(edit.text) for edit in step.fix.edits)
+        self._follows_a_dtype = any(_FOLLOWS_A_DTYPE.search(edit.text) for edit in step.fix.edits)
         self._repaired_lines = _repaired_lines(trial, step)
         # A cast that is meant to change the results is meant for every reader.
         is_judged = step.fault.kind == "device" or (step.fault.kind == "dtype" and not step.fix.grade.changes_results)
@@ -51,18 +51,18 @@ class Exposure:
     @property
     def _names_the_target(self) -> bool:
         """Whether the edit says which precision or device, where it could have followed another operand's."""
-        fix, kind = self._step.fix, self._fault.kind
-        is_a_choice = (
-            self._fault.wanted not in (None, "cpu", "tensor")
-            if kind == "device"
-            else dtypes.is_float(self._fault.wanted or "")
-        )
-        return is_a_choice and not fix.moves_a_model and not any(_FOLLOWS[kind].search(edit.text) for edit in fix.edits)
+        fix, wanted = self._step.fix, self._fault.wanted or "cpu"
+        if self._fault.kind == "dtype":
+            return dtypes.is_float(wanted) and not self._follows_a_dtype
+        failed = code_at(self._fault.location)
+        operands = {each.text for each in failed.walk() if isinstance(each.node, ast.Name)} if failed else set()
+        followed = {name for edit in fix.edits for name in _FOLLOWED_DEVICE.findall(edit.text)}
+        return wanted not in ("cpu", "tensor") and not fix.moves_a_model and operands.isdisjoint(followed)
 
     def _at_risk(self) -> Iterator[Code]:
         for changed in self._program.changed():
-            if self._moves_a_model(changed):
-                yield from self._needing_the_old_device(changed)
+            if self._step.fix.moves_a_model and callee_name(changed.node) in ("to", "cuda"):
+                yield from moved_models.needing_the_cpu(changed, self._program)
                 continue
             if self._fault.severity != "error" or not self._replaces_the_failed_call(changed):
                 yield from self._other_readers(changed)
@@ -72,35 +72,6 @@ class Exposure:
     def _replaces_the_failed_call(self, changed: Code) -> bool:
         """Then what follows gets the result that it was written for."""
         return self._fault.location is not None and self._program.original(changed).covers(self._fault.location)
-
-    def _moves_a_model(self, changed: Code) -> bool:
-        is_a_move = self._fault.kind == "device" and callee_name(changed.node) in ("to", "cuda")
-        return is_a_move and self._step.fix.moves_a_model
-
-    def _needing_the_old_device(self, move: Code) -> Iterator[Code]:
-        """Nearly all of a program uses its model, and wants it moved. Not so a call with data that nothing moves."""
-        is_in_place = isinstance(move.parent_node, ast.Expr)
-        starts = self._index.stores_for(receiver(move) or move) if is_in_place else [move]
-
-        def is_unconcerned(read: Read) -> bool:
-            is_a_method = receiver(read.by) == read.value and callee_name(read.by.node) not in (
-                "eval",
-                "train",
-                "numpy",
-            )
-            is_earlier = is_in_place and read.precedes(move)
-            return is_earlier or downstream.leaves_its_device(read) or (is_a_method and not read.only_rearranges)
-
-        for read in (read for start in starts for read in downstream.reads(start, self._index, is_unconcerned)):
-            is_called = getattr(read.by.node, "func", None) is read.value.node
-            is_fed_on_the_cpu = is_called and any(map(self._is_never_moved, arguments(read.by)[:1]))
-            if (is_fed_on_the_cpu or callee_name(read.by.node) == "numpy") and not self._program.has_run(read.value):
-                yield read.value
-
-    def _is_never_moved(self, data: Code) -> bool:
-        hops = [hop.code for hop in self._sources.back_from(data)]
-        is_made_here = any(called_import(code).startswith("torch.") for code in hops)
-        return is_made_here and not any(_PLACES.search(code.text) for code in hops if isinstance(code.node, ast.Call))
 
     def _other_readers(self, changed: Code) -> Iterator[Code]:
         """A move keeps the values, so it is enough that a reader ran. A cast may spoil other data than this run's."""
