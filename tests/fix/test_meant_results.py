@@ -41,6 +41,30 @@ PROGRAMS = {
         "def note(log):\n    log.append(np.abs(net.weight))\nlog = []\nnote(log)\nnet.bias.backward()\nprint(log)",
         ["log.append(np.abs(net.weight.detach().cpu()))"],
     ),
+    "votes that were added as bool": ("a, b = torch.ones(2, 3) > 0\nvotes = a + b\nprint(votes.mean())", []),
+    "masks that never overlap": (
+        "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
+        ["print((a.float() + b.float()).mean())"],
+    ),
+    "returns that were truncated": ("gains = torch.tensor([1, 2])\ngains[0] = 0.9 * gains[1]\nprint(gains.mean())", []),
+    "a byte mask that was inverted": (
+        "keep = torch.tensor([1, 0], dtype=torch.uint8)\nhide = ~keep\nprint(torch.ones(2).masked_fill(hide, 0))",
+        [],
+    ),
+    "dark pixels": ("print(net(torch.full((1, 2, 2), 80, dtype=torch.uint8, device=device)))", []),
+    "coordinates with more digits than float32 has": (
+        "here = torch.tensor([[48.858379]])\nprint(torch.cdist(here, torch.from_numpy(np.array([[48.85837]]))))",
+        ["here = torch.tensor([[48.858379]], dtype=torch.float64)"],
+    ),
+    "a model that is taken for its own copy": ("best = net.cpu()\nprint(net(torch.ones(2, device=device)), best)", []),
+    "layers that are handed in, and may be meant to learn": (
+        "class Stack(torch.nn.Module):\n    def __init__(self, layers):\n        super().__init__()\n"
+        "        self.layers, self.head = layers, torch.nn.Linear(2, 1)\n    def forward(self, x):\n"
+        "        return self.head(self.layers[1](self.layers[0](x)))\n"
+        "stack = Stack([torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)]).to(device)\n"
+        "stack(torch.ones(2, device=device)).backward()\ntorch.optim.SGD(stack.parameters(), 0.1).step()",
+        [],
+    ),
     "a mask or indices": ("y = torch.tensor([1.0, 0.0])\nprint(torch.tensor([0.2, 5.0])[y])", []),
     "too many flags for indices": (
         "y = torch.tensor([1.0, 0.0] * 5)\nprint(torch.arange(10)[y], y * 2)",

@@ -58,10 +58,29 @@ def objections(before: Trial, after: Trial, steps: Sequence[Step]) -> list[Objec
             failing = fault.location if fault.severity == "error" else None
             suspects = _suspects(steps, [fault.location, fault.origin], failing)
             if suspects or not _was_hidden(fault, before, after):
-                found.append(Objection(f"it led to another fault: {fault.message}", suspects, fault))
+                curable = None if any(_sends_back(fault, step) for step in suspects) else fault
+                found.append(Objection(f"it led to another fault: {fault.message}", suspects, curable))
+    found += [each for step in steps for each in _spoiled_before(step, faults)]
     if setback := _setback(before, after, steps):
         found.append(setback)
     return found or _untried(after, steps)
+
+
+def _sends_back(fault: Finding, step: Step) -> bool:
+    """Whether curing the new fault would only return what the step moved."""
+    return fault.kind == "device" and (fault.location, fault.wanted) == (step.fault.location, step.fault.got)
+
+
+def _spoiled_before(step: Step, remaining: Sequence[Finding]) -> list[Objection]:
+    """The error is all that keeps the program from going on with values that the same dtype has already damaged."""
+    if (step.fault.kind, step.fault.severity) != ("dtype", "error") or step.fault.origin is None:
+        return []
+    warnings = (each for each in remaining if (each.kind, each.severity) == ("dtype", "warning"))
+    return [
+        Objection(f"it would let spoiled values through, since {each.message}", (step,), each)
+        for each in warnings
+        if _start(each.origin) == _start(step.fault.origin)
+    ]
 
 
 def _untried(after: Trial, steps: Sequence[Step]) -> list[Objection]:

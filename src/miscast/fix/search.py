@@ -205,7 +205,8 @@ class Search:
                 self._say(f'dropped "{step.fix.summary}": {reason}')
 
     def _why_dropped(self, fault: Finding, fix: Fix) -> str | None:
-        return self._rejected.get(_key(fault, fix)) or self._spoiling.get(fix.edits)
+        spoiling = None if fix.grade is Grade.UNSAFE else self._spoiling.get(fix.edits)  # it is meant to differ
+        return self._rejected.get(_key(fault, fix)) or spoiling
 
     def _check_on_cpu(self, best: _Progress) -> Objection | None:
         self._is_same_on_cpu = False

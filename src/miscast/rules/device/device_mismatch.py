@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from miscast.model.evidence import Evidence
 from miscast.model.facts import DeviceFault
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Gap, Holder, Operand, Role
 from miscast.model.origins import How
 from miscast.model.places import Span
@@ -100,7 +100,8 @@ def _belongs_on_cpu(operand: Operand, other: Operand, evidence: Evidence) -> boo
         return False
     if origin.step.operation in ("cpu", "to") and origin.step.how is How.MOVED and origin.code is not None:
         if operand.role is Role.WEIGHT:
-            return not models.is_moved_to_be_saved(origin.code) and not other.requires_grad
+            is_passing = models.is_moved_to_be_saved(origin.code) or models.is_taken_for_a_copy(evidence, origin.code)
+            return not is_passing and not other.requires_grad
         return not other.requires_grad and other.role is not Role.DESTINATION
     is_lookup = evidence.operation == "__getitem__" and other.role is Role.INDEX and operand.holder is None
     is_made_nearby = bool(evidence.stack) and origin.span.function == evidence.stack[0].function != ""
@@ -164,6 +165,8 @@ def _unregistered(
                 *(_model_moves(evidence, culprit.holder, anchor, device) if gap.owner_was_moved else ()),
                 *models.move_when_called(evidence, device, anchor),
             ]
+        if culprit.requires_grad and not uses.is_kept_apart():  # a move alone would hide that they never learn
+            moved = [fix.at_most(Grade.UNSAFE) for fix in moved]
         advice = f"keep the {what} in a container from `torch.nn`, or in an `nn.Module`"
         return _Account(where, [Note(text, where)], advice, [*registered, *moved])
     origin = origins.device_origin(evidence, culprit)
@@ -191,6 +194,8 @@ def _model_left_behind(
         note = Note(
             f"the model itself was moved {'to the CPU' if culprit.device == 'cpu' else 'away'} here", origin.span
         )
+        if models.is_taken_for_a_copy(evidence, origin.code):
+            return _Account(origin.span, [note], "to keep a copy of a model, take it with `copy.deepcopy` first")
         return _Account(origin.span, [note], advice, list(models.move_back(evidence, origin.code, device, anchor)))
     if not built or (origin is not None and _was_replaced(origin.step.stack, holder)):
         account = _data_left_behind(evidence, [culprit], anchor, device)

@@ -11,7 +11,7 @@ from miscast.model.methods import CONVERSIONS
 from miscast.rules.edits import callers
 from miscast.rules.shared import spelling
 from miscast.source import definitions, downstream
-from miscast.source.definitions import Binding
+from miscast.source.definitions import ELEMENT, Binding
 from miscast.source.downstream import Read
 from miscast.source.files import Code
 from miscast.source.flow import Hop
@@ -19,6 +19,9 @@ from miscast.source.index import are_kin
 from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, receiver
 from miscast.source.upstream import Sources
 
+FROZEN = re.compile(r"teacher|frozen|fixed|target|pretrained|^(eval|requires_grad_)$|(^|_)(ema|ref|reference)(_|$)")
+_TRAINING = ("backward", "fit", "step", "Trainer")
+_GATHERING = ("chain", "from_iterable", "filter", "sum")
 _LACKING = {
     "ModuleList": {"index", "count", "remove", "clear", "copy", "reverse", "sort"},
     "ParameterList": {"index", "count", "remove", "clear", "copy", "reverse", "sort", "insert", "pop"},
@@ -58,13 +61,32 @@ class Attribute:
         """Whether the program writes the weights itself, as it does to a moving average of other layers."""
         return any(map(_updates_weights, self._reads_of_its_parts))
 
+    def is_kept_apart(self) -> bool:
+        """Whether the source shows that the layers are not to be trained with their owner."""
+        value = self._binding.value
+        is_hidden = len(getattr(value.node, "elts", ())) == 1  # the usual way to keep a module from its owner
+        hops = list(Sources(self._index).back_from(value, (ELEMENT,)))
+        names = (dotted_name(hop.code.node) or callee_name(hop.code.node) or "" for hop in hops)
+        if is_hidden or any(map(FROZEN.search, (self._name, *names))) or self.is_updated_by_hand():
+            return True
+        handed = (hop.code for hop in hops if hop.binding is not None)
+        is_trained = any(callee_name(code.node) in _TRAINING for code in self._program)
+        return not is_trained or any(map(self._reaches_an_optimizer, (self._binding.target, *handed)))
+
     def is_listed_by_hand(self) -> bool:
-        """Whether the program gathers the weights itself, for an optimizer or a penalty. They could count twice."""
+        """Whether the program gathers the weights itself, for an optimizer or a penalty, and they could count twice."""
         if any(callee_name(code.node) == "children" and not code.enclosing(ast.For) for code in self._program):
             return True  # a model is taken apart by position
         calls = (read.by for read in self._reads_of_its_parts)
-        listings = (call for call in calls if callee_name(call.node) in ("parameters", "named_parameters"))
-        return any(callee_name(call.parent_node or call.node) != "zip" for call in listings)
+        own = set(filter(_lists_weights, calls))
+        others = (code for code in self._program if _lists_weights(code) and code not in own)
+        is_listed_again = not all(map(self._reaches_an_optimizer, others))
+        return bool(own) and (is_listed_again or self._reaches_an_optimizer(self._binding.target))
+
+    def may_be_listed_as_a_buffer(self) -> bool:
+        return any(
+            "buffers" in (callee_name(code.node) or getattr(code.node, "arg", "") or "") for code in self._program
+        )
 
     def may_hold_no_tensor(self) -> bool:
         return not all(map(self._is_a_tensor, self._other_values()))
@@ -75,6 +97,14 @@ class Attribute:
     def may_be_cast_down(self) -> bool:
         """Whether a model is cast to a lower precision somewhere. That rounds its buffers, and no plain attribute."""
         return any(_lowers_precision(code) and self._is_a_model(receiver(code)) for code in self._program)
+
+    def _reaches_an_optimizer(self, layers: Code) -> bool:
+        def leaves_them(read: Read) -> bool:
+            is_gathered = isinstance(read.by.node, ast.BinOp | ast.AugAssign) or callee_name(read.by.node) in _GATHERING
+            is_a_part = read.only_rearranges or _GIVING_PARTS.fullmatch(callee_name(read.by.node) or "")
+            return not (is_a_part or is_gathered or _is_an_optimizer(read.by))
+
+        return any(_is_an_optimizer(read.by) for read in downstream.reads(layers, self._index, leaves_them))
 
     @cached_property
     def _program(self) -> list[Code]:
@@ -138,6 +168,15 @@ class Attribute:
             if is_built or (hop.code.text in {"self", *models} and not isinstance(hop.code.parent_node, ast.Attribute)):
                 return True
         return code is not None and code.text in {"self", *models}
+
+
+def _lists_weights(call: Code) -> bool:
+    is_paired = callee_name(call.parent_node or call.node) == "zip"
+    return callee_name(call.node) in ("parameters", "named_parameters") and not is_paired
+
+
+def _is_an_optimizer(call: Code) -> bool:
+    return "optim" in called_import(call) or callee_name(call.node) == "add_param_group"
 
 
 def _needs_a_builtin(use: Code, container: str) -> bool:

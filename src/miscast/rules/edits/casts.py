@@ -60,6 +60,8 @@ class Cast:
     def _grade_at_origin(self, origin: Origin) -> Grade:
         if self._is_weight or self._has_to_hold_fractions:
             return Grade.KEEPS
+        if self._had_more_digits(origin):
+            return Grade.RESTORES
         if (earlier := self._dtype_before(origin)) and _may_lose(earlier, self.operand.dtype):
             if earlier == self.dtype and self._has_been_rounded:
                 return Grade.RESTORES
@@ -76,6 +78,13 @@ class Cast:
             return Grade.KEEPS
         is_alone = routes.is_untouched(route) and not routes.has_other_readers(route)
         return Grade.KEEPS if is_alone else Grade.IF_SAME
+
+    def _had_more_digits(self, origin: Origin) -> bool:
+        """Python's floats are float64, so a tensor that is made of them for a float64 partner need lose nothing."""
+        is_of_numbers = origin.step.how is How.CONVERTED and not origin.is_array and origin.code is not None
+        is_rounded = (self.operand.dtype, self.dtype) == ("float32", "float64")
+        is_alone = routes.is_untouched(origin.route) and not routes.has_other_readers(origin.route)
+        return is_of_numbers and is_rounded and is_alone
 
     @property
     def _has_to_hold_fractions(self) -> bool:

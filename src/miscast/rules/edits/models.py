@@ -135,6 +135,18 @@ def is_moved_to_be_saved(moved: Code) -> bool:
     return any(map(saves, (moved.statement, *statements_after(moved.statement)[:1])))
 
 
+def is_taken_for_a_copy(evidence: Evidence, moved: Code) -> bool:
+    """`best = model.cpu()` while `model` is still in use. The two are one, so to move either back moves both."""
+    model, statement = receiver(moved), moved.statement.node
+    targets = statement.targets if isinstance(statement, ast.Assign) else []
+    names = {dotted_name(each) for target in targets for each in getattr(target, "elts", [target])}
+    is_kept = callee_name(moved.parent_node or moved.node) == "append" or (
+        bool(names) and isinstance(moved.parent_node, ast.Assign | ast.Tuple | ast.Dict)
+    )
+    called = {dotted_name(getattr(code.node, "func", code.node)) for span in evidence.stack if (code := code_at(span))}
+    return model is not None and is_kept and model.text not in names and names.isdisjoint(called - {None})
+
+
 def move_sooner(anchor: Operand, built: tuple[Span, ...]) -> Iterator[Fix]:
     """State that was built from the model before the model moved: move the model first."""
     step = next((step for step in anchor.history if step.how is How.MOVED and step.stack), None)

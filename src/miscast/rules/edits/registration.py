@@ -9,7 +9,7 @@ from miscast.model import dtypes
 from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Gap, Operand
 from miscast.model.places import Edit
-from miscast.rules.edits.attributes import Attribute
+from miscast.rules.edits.attributes import FROZEN, Attribute
 from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at, source_file
@@ -22,7 +22,6 @@ from miscast.source.syntax import (
 )
 
 _REGISTERING = ("Parameter", "Buffer", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "Sequential")
-_FROZEN = re.compile(r"teacher|frozen|fixed|target|(^|_)(ema|ref|reference)(_|$)")
 _BORROWING = re.compile(r"copy|load|pretrained|^(eval|requires_grad_|getattr)$")
 
 
@@ -88,9 +87,8 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
                 # Not persistent, so that existing checkpoints still load.
                 opening, closing = rewrites.surround(value, "", ", persistent=False)")
                 edits = Edit(head, f'self.register_buffer("{gap.attribute}", {opening.text}'), closing
-                grade = (
-                    Grade.UNSAFE if attribute.may_hold_no_tensor() or _may_be_rounded(held, attribute) else Grade.KEEPS
-                )
+                is_doubtful = attribute.may_hold_no_tensor() or attribute.may_be_listed_as_a_buffer()
+                grade = Grade.UNSAFE if is_doubtful or _may_be_rounded(held, attribute) else Grade.KEEPS
                 yield Fix("register it as a buffer, so that it moves with the module", edits, grade)
 
 
@@ -105,7 +103,7 @@ def _may_be_rounded(held: Operand, attribute: Attribute) -> bool:
 def _is_built_to_be_trained(gap: Gap, binding: Binding) -> bool:
     """Whether the owner makes all that the attribute holds. What it is handed, copies or loads may be frozen."""
     owner = binding.target.enclosing(ast.ClassDef) or binding.target
-    if _FROZEN.search(gap.attribute):
+    if FROZEN.search(gap.attribute):
         return False
     if gap.holds == "tensor":
         return "requires_grad" in binding.value.text
@@ -133,9 +131,19 @@ def _is_made_there(code: Code) -> bool:
             return all(
                 _is_made_there(code.at(each)) for each in (*node.args, *(given.value for given in node.keywords))
             )
+        if callee_name(node) == "deepcopy":
+            return _is_one_of_several_clones(code)
         is_derived = (held := receiver(code)) is not None and held.text != "self" and not _is_made_there(held)
         return not is_derived and not _BORROWING.search(callee_name(node) or "")
     inner = [getattr(node, field) for field in ("elt", "left", "right", "body", "orelse") if hasattr(node, field)]
     inner += [node.value] if isinstance(node, ast.DictComp) else getattr(node, "elts", getattr(node, "values", []))
     is_collection = isinstance(node, ast.List | ast.Tuple | ast.Dict | ast.Constant)
     return (is_collection or bool(inner)) and all(_is_made_there(code.at(each)) for each in inner)
+
+
+def _is_one_of_several_clones(copy: Code) -> bool:
+    """A stack is built by copying one layer again and again. A frozen twin copies each layer once."""
+    loop = copy.enclosing(ast.For, ast.ListComp, ast.DictComp)
+    heads = getattr(loop.node, "generators", [loop.node]) if loop else []
+    bound = {each.id for head in heads for each in ast.walk(head.target) if isinstance(each, ast.Name)}
+    return bool(heads) and bound.isdisjoint(dotted_name(each) for each in ast.walk(copy.node))
