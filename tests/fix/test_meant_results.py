@@ -53,7 +53,7 @@ PROGRAMS = {
     ),
     "dark pixels": ("print(net(torch.full((1, 2, 2), 80, dtype=torch.uint8, device=device)))", []),
     "coordinates with more digits than float32 has": (
-        "here = torch.tensor([[48.858379]])\nprint(torch.cdist(here, torch.from_numpy(np.array([[48.85837]]))))",
+        "here = torch.tensor([[48.858379]])\nprint(torch.cdist(here, torch.from_numpy(48.85837 + np.arange(9)[:, None] * 1e-6)))",
         ["here = torch.tensor([[48.858379]], dtype=torch.float64)"],
     ),
     "a model that is taken for its own copy": ("best = net.cpu()\nprint(net(torch.ones(2, device=device)), best)", []),

@@ -86,7 +86,9 @@ def _values_at(file: SourceFile, span: Span) -> list[Code]:
     ]:
         return [value.at(part) for value in values for part in getattr(value.node, "elts", [value.node])]
     statements = [code for code in near if isinstance(code.parent_node, ast.Expr) and span.covers(code.span)]
-    return statements or [code for code in near if isinstance(code.node, _WHOLE_VALUES) and code.span.covers(span)][-1:]
+    bracketed = [code for code in near if isinstance(code.node, ast.IfExp) and file.text(span) == f"({code.text})"]
+    around = [code for code in near if isinstance(code.node, _WHOLE_VALUES) and code.span.covers(span)]
+    return statements or bracketed or around[-1:]
 
 
 def _may_skip(outer: ast.AST, inner: ast.AST) -> bool:

@@ -30,6 +30,7 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
 _WRITING_METHODS = ("fill", "partition")
 _WRITING_FUNCTIONS = ("copyto", "fill_diagonal", "put", "putmask", "place", "put_along_axis", "shuffle")
 _MAX_PATH = 6
+_MAX_CALLERS = 4
 _MAX_PLACES = 500
 
 Place = tuple[Code, Path]  # an expression, and the keys that lead from it to the value. With none, any part may be it
@@ -180,11 +181,14 @@ class _Step:
         else:
             yield from ((read, path) for read in self.index.reads_of(target))
 
-    def _into_what_holds(self, collection: Code, path: Path) -> Iterator[Read | Place]:
+    def _into_what_holds(self, collection: Code, path: Path, depth: int = 0) -> Iterator[Read | Place]:
         while isinstance(collection.node, ast.Subscript):
             collection, path = collection.at(collection.node.value), ()
         for store in self.index.stores_for(collection):
             yield from self._into(store, path)
+            is_the_callers = isinstance(store.node, ast.arg) and depth < _MAX_CALLERS
+            for given in self.index.arguments_for(store) if is_the_callers else ():
+                yield from self._into_what_holds(given, path, depth + 1)
 
     def _out_of_the_function(self, leaving: Code, path: Path) -> Iterator[Read | Place]:
         function = leaving if isinstance(leaving.node, ast.Lambda) else leaving.function or leaving

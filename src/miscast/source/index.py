@@ -85,6 +85,20 @@ class Index:
         ]
         return [*named, *seen]
 
+    def arguments_for(self, parameter: Code) -> Iterator[Code]:
+        function = parameter.enclosing(ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+        assert function is not None
+        around = (each.parent for each in self.mentions_of(function))
+        calls = [each for each in around if each is not None and isinstance(each.node, ast.Call)]
+        is_left_out = not calls
+        for call in calls:
+            given = [*arguments(call), *map(call.at, getattr(call.node, "keywords", ()))]
+            given = [each for each in given if parameter in parameters_given(each, call, function)]
+            is_left_out |= not given
+            yield from (each.at(each.node.value) if isinstance(each.node, ast.keyword) else each for each in given)
+        if (default := definitions.default_of(parameter)) is not None and is_left_out:
+            yield default
+
     def is_from_a_library(self, reference: Code) -> bool:
         full = imported_name(reference)
         return full is not None and not full.startswith(".") and self._modules.isdisjoint(full.split(".")[:-1])

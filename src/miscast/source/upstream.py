@@ -3,11 +3,11 @@
 import ast
 from collections.abc import Callable, Iterator
 
-from miscast.source import definitions, downstream
+from miscast.source import downstream
 from miscast.source.definitions import ELEMENT, Binding, Path
 from miscast.source.files import Code
 from miscast.source.flow import Hop, Tracer
-from miscast.source.index import Index, parameters_given
+from miscast.source.index import Index
 from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, receiver
 
 _OF_PLAIN_VALUES = ("numpy", "math", "random", "pandas", "scipy", "sklearn", "statistics", "json")
@@ -31,27 +31,13 @@ class Sources(Tracer):
         code, stores = hop.code, self._index.stores_for(hop.code)
         for store in stores:
             if isinstance(store.node, ast.arg):
-                yield from (Hop(given, hop.path, hop) for given in self._arguments_for(store))
+                yield from (Hop(given, hop.path, hop) for given in self._index.arguments_for(store))
             elif (binding := _binding_at(store)) is not None:
                 yield Hop(binding.value, (*binding.path, *hop.path), hop, binding)
         if isinstance(code.node, ast.Attribute) and not stores:
             yield Hop(code.at(code.node.value), hop.path, hop)
         if (name := dotted_name(code.node)) and hop.path:
             yield from self._from_appends(hop, name)
-
-    def _arguments_for(self, parameter: Code) -> Iterator[Code]:
-        function = parameter.enclosing(ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-        assert function is not None
-        around = (each.parent for each in self._index.mentions_of(function))
-        calls = [each for each in around if each is not None and isinstance(each.node, ast.Call)]
-        is_left_out = not calls
-        for call in calls:
-            given = [*arguments(call), *map(call.at, getattr(call.node, "keywords", ()))]
-            given = [each for each in given if parameter in parameters_given(each, call, function)]
-            is_left_out |= not given
-            yield from (each.at(each.node.value) if isinstance(each.node, ast.keyword) else each for each in given)
-        if (default := definitions.default_of(parameter)) is not None and is_left_out:
-            yield default
 
 
 def sharing_with(value: Code, index: Index) -> list[Code]:
