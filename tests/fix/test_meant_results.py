@@ -42,6 +42,15 @@ PROGRAMS = {
         ["log.append(np.abs(net.weight.detach().cpu()))"],
     ),
     "votes that were added as bool": ("a, b = torch.ones(2, 3) > 0\nvotes = a + b\nprint(votes.mean())", []),
+    "votes that were gathered in place": (
+        "a, b = torch.ones(2, 3)\nvotes = a > 0\nvotes += b > 0\nprint(votes.mean())",
+        [],
+    ),
+    "a system that needs float64": (
+        "gram = torch.ones(2, 2, dtype=torch.float64) + 1e-9 * torch.eye(2)\n"
+        "print(torch.linalg.solve(gram, torch.ones(2)))",
+        ["print(torch.linalg.solve(gram, torch.ones(2, dtype=torch.float64)))"],
+    ),
     "masks that never overlap": (
         "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
         ["print((a.float() + b.float()).mean())"],
@@ -53,7 +62,8 @@ PROGRAMS = {
     ),
     "dark pixels": ("print(net(torch.full((1, 2, 2), 80, dtype=torch.uint8, device=device)))", []),
     "coordinates with more digits than float32 has": (
-        "here = torch.tensor([[48.858379]])\nprint(torch.cdist(here, torch.from_numpy(48.85837 + np.arange(9)[:, None] * 1e-6)))",
+        "here = torch.tensor([[48.858379]])\n"
+        "print(torch.cdist(here, torch.from_numpy(48.85837 + np.arange(9)[:, None] * 1e-6)))",
         ["here = torch.tensor([[48.858379]], dtype=torch.float64)"],
     ),
     "a model that is taken for its own copy": ("best = net.cpu()\nprint(net(torch.ones(2, device=device)), best)", []),

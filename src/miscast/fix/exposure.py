@@ -86,6 +86,8 @@ class Exposure:
         """Whether the reader is indifferent to the edit, or wants it as much as the call that failed."""
         if self._fault.kind == "device" and downstream.leaves_its_device(read):
             return True
+        if self._fault.wanted == "int64" and dtypes.is_float(self._fault.got or "") and _is_an_index(read):
+            return True
         if self._index.functions_run_by(read.by):
             return False  # what the function does with it decides
         span = self._program.original(read.by)
@@ -166,6 +168,11 @@ def _repaired_lines(trial: Trial, step: Step) -> set[tuple[str, int]]:
     lines = {(series.file, series.line) for series, _ in trial.results.digests if series.channel == "call"}
     unlike = (fault.location for fault in faults_of(trial) if fault.wanted != step.fault.wanted)
     return lines - {(span.file, span.line) for span in (step.fault.location, *unlike) if span}
+
+
+def _is_an_index(read: Read) -> bool:
+    is_subscript = getattr(read.by.node, "slice", None) is read.value.node
+    return is_subscript or (callee_name(read.by.node) == "one_hot" and arguments(read.by)[:1] == [read.value])
 
 
 def _settles_its_dtype(code: Code) -> bool:

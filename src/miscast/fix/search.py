@@ -57,6 +57,7 @@ class Search:
         self._trials: dict[tuple[Patch, bool, bool], Trial] = {}
         self._rejected: dict[tuple[object, ...], str] = {}
         self._spoiling: dict[tuple[Edit, ...], str] = {}  # edits that change results, whichever fault they are for
+        self._last_dropped = ""  # two spellings of one edit often fail alike
         self._best: _Progress | None = None
         self._is_same_on_cpu = False
         self._reached_cap = False
@@ -202,7 +203,9 @@ class Search:
         for step in steps:
             if _key(step.fault, step.fix) not in self._rejected:
                 self._rejected[_key(step.fault, step.fix)] = reason
-                self._say(f'dropped "{step.fix.summary}": {reason}')
+                if (line := f'dropped "{step.fix.summary}": {reason}') != self._last_dropped:
+                    self._say(line)
+                self._last_dropped = line
 
     def _why_dropped(self, fault: Finding, fix: Fix) -> str | None:
         spoiling = None if fix.grade is Grade.UNSAFE else self._spoiling.get(fix.edits)  # it is meant to differ

@@ -83,7 +83,10 @@ class Attribute:
         is_listed_again = not all(map(self._reaches_an_optimizer, others))
         return bool(own) and (is_listed_again or self._reaches_an_optimizer(self._binding.target))
 
-    def may_be_listed_as_a_buffer(self) -> bool:
+    def minds_its_buffers(self) -> bool:
+        """Whether the program lists a model's buffers, or casts them all with `type`, which spares no integers."""
+        if any(callee_name(code.node) == "type" and self._is_a_model(receiver(code)) for code in self._program):
+            return True
         return any(
             "buffers" in (callee_name(code.node) or getattr(code.node, "arg", "") or "") for code in self._program
         )

@@ -16,7 +16,7 @@ from miscast.rules.shared import remedies, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop, Tracer
-from miscast.source.syntax import argument, called_import, callee_name, receiver
+from miscast.source.syntax import argument, called_import, callee_name, receiver, root_name
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
 _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
@@ -165,10 +165,15 @@ def _narrow_arithmetic(cast: Cast) -> HiddenBug | None:
         is_of_a_library = receiver(hop.code) is not None or bool(called_import(hop.code))
         return hop.code == made or isinstance(hop.code.node, ast.Compare) or (is_computed and is_of_a_library)
 
-    hops = Tracer(cast.evidence.stack).back_from(use, stop=is_made)
-    sums = [hop.code for hop in hops if hop.is_value and isinstance(getattr(hop.code.node, "op", None), operators)]
+    hops = [hop for hop in Tracer(cast.evidence.stack).back_from(use, stop=is_made) if hop.is_value]
+    sums = [hop.code for hop in hops if isinstance(getattr(hop.code.node, "op", None), operators)]
     terms = [each.at(term) for each in sums for term in ast.iter_child_nodes(each.node) if isinstance(term, ast.expr)]
     terms = [term for term in terms if term not in sums and not isinstance(term.node, ast.Constant)]
+    updates = (each.node for hop in hops for each in hop.code.file.walk() if hop.binding)
+    totals = {
+        root_name(each.target) for each in updates if isinstance(each, ast.AugAssign) and isinstance(each.op, operators)
+    }
+    terms += [hop.code for hop in hops if hop.binding and root_name(hop.binding.target.node) in totals - {"self"}]
     if not terms:
         return None
     edits = tuple(edit for term in terms for edit in spelling.cast(term, cast.dtype, None, cast.evidence.framework))

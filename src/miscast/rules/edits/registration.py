@@ -87,7 +87,7 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
                 # Not persistent, so that existing checkpoints still load.
                 opening, closing = rewrites.surround(value, "", ", persistent=False)")
                 edits = Edit(head, f'self.register_buffer("{gap.attribute}", {opening.text}'), closing
-                is_doubtful = attribute.may_hold_no_tensor() or attribute.may_be_listed_as_a_buffer()
+                is_doubtful = attribute.may_hold_no_tensor() or attribute.minds_its_buffers()
                 grade = Grade.UNSAFE if is_doubtful or _may_be_rounded(held, attribute) else Grade.KEEPS
                 yield Fix("register it as a buffer, so that it moves with the module", edits, grade)
 
