@@ -6,7 +6,7 @@ that may come by. A run shows only the branches that it took, and only on its ow
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from miscast.fix import moved_models, switches
 from miscast.fix.edited_program import EditedProgram
@@ -28,12 +28,13 @@ _FOLLOWED_DEVICE = re.compile(r"(\w+)[\w.\[\]]*(?:\.parameters\(\)\))?\.(?:devic
 
 
 class Exposure:
-    def __init__(self, trial: Trial, step: Step) -> None:
-        self._step, self._fault, self._program = step, step.fault, EditedProgram(trial, step)
+    def __init__(self, trials: Sequence[Trial], step: Step) -> None:
+        """`trials` go from the unpatched program to the latest."""
+        self._step, self._fault, self._program = step, step.fault, EditedProgram(trials[-1], step)
         self._index, self._calls = self._program.index, self._program.calls
         self._sources = upstream.Sources(self._index)
         self._follows_a_dtype = any(_FOLLOWS_A_DTYPE.search(edit.text) for edit in step.fix.edits)
-        self._repaired_lines = _repaired_lines(trial, step)
+        self._repaired_lines = _repaired_lines(trials, step)
         # A cast that is meant to change the results is meant for every reader.
         is_judged = step.fault.kind == "device" or (step.fault.kind == "dtype" and not step.fix.grade.changes_results)
         is_judged = is_judged and step.fix.grade not in (Grade.UNSAFE, Grade.TRAINS)
@@ -163,10 +164,12 @@ class Exposure:
             yield from (code for code in given if not self._program.has_run(code))
 
 
-def _repaired_lines(trial: Trial, step: Step) -> set[tuple[str, int]]:
-    """Of the other calls that the reference had to repair. A finding counts them, and does not list them."""
-    lines = {(series.file, series.line) for series, _ in trial.results.digests if series.channel == "call"}
-    unlike = (fault.location for fault in faults_of(trial) if fault.wanted != step.fault.wanted)
+def _repaired_lines(trials: Sequence[Trial], step: Step) -> set[tuple[str, int]]:
+    """Of the other calls that the reference had to repair. One finding may stand for several."""
+    faults = [fault for trial in trials for fault in faults_of(trial)]
+    lines = {(series.file, series.line) for series, _ in trials[-1].results.digests if series.channel == "call"}
+    lines |= {(fault.location.file, fault.location.line) for fault in faults if fault.repaired and fault.location}
+    unlike = (fault.location for fault in faults if fault.wanted != step.fault.wanted)
     return lines - {(span.file, span.line) for span in (step.fault.location, *unlike) if span}
 
 

@@ -67,7 +67,7 @@ class Search:
         try:
             while True:
                 best = self._climb(start)
-                untried = (self._objection_to(step, Exposure(best.last, step)) for step in best.steps)
+                untried = (self._objection_to(step, Exposure(best.trials, step)) for step in best.steps)
                 objection = next(filter(None, untried), None) or self._check_on_cpu(best)
                 if objection is None:
                     break
@@ -149,8 +149,7 @@ class Search:
 
     def _choose(self, progress: _Progress, faults: Sequence[Finding]) -> list[Step]:
         """The best untried candidate for each fault, leaving for a later round those that get in another's way."""
-        trial = progress.last
-        steps = [step for fault in faults if (step := self._candidate(trial, fault))]
+        steps = [step for fault in faults if (step := self._candidate(progress.trials, fault))]
         # What stops the run is fixed first, so that the other edits get a reference that goes on to the end.
         if any(step.fault.severity == "error" and not step.fault.repaired for step in steps):
             steps = [step for step in steps if not _needs_whole_reference(step)]
@@ -160,8 +159,9 @@ class Search:
                 batch.append(step)
         return batch
 
-    def _candidate(self, trial: Trial, fault: Finding) -> Step | None:
+    def _candidate(self, trials: Sequence[Trial], fault: Finding) -> Step | None:
         """The best of those that a comparison can vouch for, or else the one that leaves it the least unseen."""
+        trial = trials[-1]
         original = trial.patch.original_finding(fault)
         graded = [
             Step(original, fix if grading.is_supported(trial, fault, current) else fix.at_most(Grade.UNSAFE), current)
@@ -169,7 +169,7 @@ class Search:
         ]
         costs: dict[Step, tuple[bool, int]] = {}
         for step in filter(partial(self._is_usable, trial), graded):
-            exposure = Exposure(trial, step)
+            exposure = Exposure(trials, step)
             # After a run that stopped at the fault, only the patched one can show what is reached.
             if references.is_whole(trial) and (objection := self._objection_to(step, exposure)):
                 self._reject([step], objection.reason)
