@@ -60,10 +60,18 @@ def from_torchgen() -> Iterator[Fact]:
         if cuda.has_kernel(kernel) or is_composite(function):
             on_cuda.add(operator)
         check = check_of(function, kernel, cuda)
+        if not (may_mix_devices(function) or is_composite(function)):
+            continue
         if check != "composite" or cpu.has_kernel(kernel):  # the dispatcher can tell the other composites
             yield Fact(operator, f"check={check}", str(name), "torchgen")
     for operator in on_cpu - on_cuda:
         yield Fact(operator, "cpu_only", "", "torchgen")
+
+
+def may_mix_devices(function: NativeFunction) -> bool:
+    """One tensor has one device, so its operator's check is never looked up."""
+    tensors = [each.type for each in function.func.arguments.flat_all if each.type.is_tensor_like()]
+    return len(tensors) > 1 or any(each.is_list_like() for each in tensors)
 
 
 def is_composite(function: NativeFunction) -> bool:
