@@ -45,10 +45,10 @@ class Failures:
         self._tracebacks: list[tuple[BaseException, Any]] = []
 
     def pytest_runtest_logstart(self) -> None:
-        self._begin()
+        self._began = time_ns()
+        self._session.faults.take_recent()
 
-    def pytest_collectstart(self) -> None:
-        self._begin()
+    pytest_collectstart = pytest_runtest_logstart
 
     @pytest.hookimpl(specname="pytest_runtest_makereport")
     def pytest_hide_our_frames(self, call: pytest.CallInfo[None]) -> None:
@@ -89,10 +89,6 @@ class Failures:
         findings = self._findings_behind(error)
         if findings and self._shows:
             print(self._text(findings), end="\n\n", file=sys.stderr)
-
-    def _begin(self) -> None:
-        self._began = time_ns()
-        self._session.faults.take_recent()
 
     def _attach(self, report: TestOutcome, findings: list[Finding]) -> None:
         if not (findings and self._shows):

@@ -19,14 +19,21 @@ from miscast.runtime.session.host import Session
 
 def start(config: pytest.Config) -> Failures:
     """Without `--miscast`, only tells the run that is watching pytest which errors failed a test."""
-    wanted = config.known_args_namespace.miscast
-    session = process.current
-    if session is not None and not wanted:
-        return _registered(config, Failures(config, session, shows=False))
-    try:
-        choices = _choices(config)
-    except UsageError as error:
-        raise pytest.UsageError(f"miscast: {error}") from None
+    wanted, session = config.known_args_namespace.miscast, process.current
+    if wanted or session is None:
+        try:
+            session = _report_on(config, session)
+        except UsageError as error:
+            raise pytest.UsageError(f"miscast: {error}") from None
+    failures = Failures(config, session, shows=wanted)
+    config.pluginmanager.register(failures, "miscast-failures")
+    return failures
+
+
+def _report_on(config: pytest.Config, session: Session | None) -> Session:
+    options = config.known_args_namespace
+    flags = {key: getattr(options, f"miscast_{key}") for key in ("virtual", "gpus", "strict", "format")}
+    choices = project.choose(flags, project.find_table(str(config.rootpath)), prefix="--miscast-")
     outer_folder = session.journal.folder if session else None
     if session is None or _is_another_pytests(session):
         # A repaired or shortened test would pass for the wrong reason.
@@ -34,12 +41,7 @@ def start(config: pytest.Config) -> Failures:
         session = _watch(config, settings, outer_folder)
     summary = Summary(config, session, choices, is_in_outer_run=outer_folder is not None)
     config.pluginmanager.register(summary, "miscast-summary")
-    return _registered(config, Failures(config, session, shows=True))
-
-
-def _registered(config: pytest.Config, failures: Failures) -> Failures:
-    config.pluginmanager.register(failures, "miscast-failures")
-    return failures
+    return session
 
 
 def _is_another_pytests(session: Session) -> bool:
@@ -47,20 +49,11 @@ def _is_another_pytests(session: Session) -> bool:
     return load_plan(session.journal.folder).pytest_pid not in (None, os.getpid())
 
 
-def _choices(config: pytest.Config) -> project.Choices:
-    options = config.known_args_namespace
-    flags = {key: getattr(options, f"miscast_{key}") for key in ("virtual", "gpus", "strict", "format")}
-    return project.choose(flags, project.find_table(str(config.rootpath)), prefix="--miscast-")
-
-
 def _watch(config: pytest.Config, settings: Settings, outer_folder: str | None) -> Session:
     """A worker keeps its journal inside its controller's folder, which reads it and removes it even after a crash."""
-    try:
-        folder, start = make_folder(inside=outer_folder), str(config.invocation_params.dir)
-        plan = Plan(folder, Program("pytest", is_module=True), settings, start, pytest_pid=os.getpid())
-        plan.save()
-    except UsageError as error:
-        raise pytest.UsageError(f"miscast: {error}") from None
+    folder, start = make_folder(inside=outer_folder), str(config.invocation_params.dir)
+    plan = Plan(folder, Program("pytest", is_module=True), settings, start, pytest_pid=os.getpid())
+    plan.save()
 
     def stop() -> None:
         if os.getpid() == plan.pytest_pid:

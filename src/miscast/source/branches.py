@@ -60,10 +60,7 @@ def _value_before(statement: Code, name: str) -> Code | None:
 def _result(reference: Code | None, position: int | None) -> Code | None:
     if reference is None:
         return None
-    if isinstance(reference.node, ast.Lambda):
-        returned = [reference.at(reference.node.body)]
-    else:
-        returned = results_of(definitions.definition_of(reference, [reference.file]))
+    returned = results_of(definitions.definition_of(reference, [reference.file]) or reference)
     if len(returned) != 1:
         return None
     return returned[0] if position is None else part_of(returned[0], (position,))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from miscast.source import definitions
 from miscast.source.files import Code, FunctionNode
+from miscast.source.syntax import neighbours
 
 _LEAVING = (ast.Raise, ast.Return, ast.Continue, ast.Break)
 
@@ -17,7 +18,8 @@ def is_always_bound(name: str, place: Code) -> bool:
     inner = place
     for outer in place.ancestors():
         node = outer.node
-        earlier, later = _neighbours(inner)
+        # A class's statements are out of its methods' reach.
+        earlier, later = ([], []) if isinstance(node, ast.ClassDef) else neighbours(inner)
         if _binds_on_entry(node, inner.node, name) or any(_binds(each, name) for each in earlier + later * is_deferred):
             return True
         if isinstance(node, FunctionNode | ast.Lambda | ast.Module):
@@ -45,16 +47,6 @@ def _is_read_in(code: Code, name: str) -> bool:
         isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)
         for node in ast.walk(code.node)
     )
-
-
-def _neighbours(code: Code) -> tuple[list[ast.stmt], list[ast.stmt]]:
-    """The statements of its block before it, and those from it on. A class's are out of its methods' reach."""
-    for field in ("body", "orelse", "finalbody") if not isinstance(code.parent_node, ast.ClassDef) else ():
-        block = getattr(code.parent_node, field, None)
-        if isinstance(block, list) and code.node in block:
-            at = block.index(code.node)
-            return block[:at], block[at:]
-    return [], []
 
 
 def _binds_on_entry(outer: ast.AST, inner: ast.AST, name: str) -> bool:

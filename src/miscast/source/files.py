@@ -15,12 +15,7 @@ FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 class SourceFile:
     def __init__(self, path: str, lines: tuple[str, ...]) -> None:
         self.path, self.lines = path, lines
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Python has already shown the file's own warnings
-                self.tree = ast.parse("".join(lines))
-        except (SyntaxError, ValueError, RecursionError):
-            self.tree = ast.Module([], [])
+        self.tree = parsed("".join(lines)) or ast.Module([], [])
         self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
 
     def column(self, line: int, byte_offset: int) -> int:
@@ -96,6 +91,11 @@ class Code:
         return self.enclosing(ast.FunctionDef, ast.AsyncFunctionDef)
 
     @property
+    def scope(self) -> "Code":
+        """The function around this node, or else the module."""
+        return self.function or self.at(self.file.tree)
+
+    @property
     def scope_name(self) -> str:
         """The `__qualname__` of the function or class around this node."""
         name = ""
@@ -109,13 +109,21 @@ class Code:
         return other == self or self in other.ancestors()
 
 
+def parsed(text: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python has already shown the code's own warnings
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
 def source_file(path: str) -> SourceFile:
     """Read through `linecache`, which serves the patched text during a trial and a notebook's cells."""
-    return _parsed(path, tuple(linecache.getlines(path)))
+    return _with_tree(path, tuple(linecache.getlines(path)))
 
 
 @lru_cache(maxsize=64)
-def _parsed(path: str, lines: tuple[str, ...]) -> SourceFile:
+def _with_tree(path: str, lines: tuple[str, ...]) -> SourceFile:
     return SourceFile(path, lines)
 
 
@@ -145,7 +153,7 @@ def _code_at(file: SourceFile, span: Span) -> Code | None:
 
 
 def forget_trees() -> None:
-    _parsed.cache_clear()
+    _with_tree.cache_clear()
     _code_at.cache_clear()
 
 

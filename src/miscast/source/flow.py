@@ -12,8 +12,10 @@ from miscast.source.files import Code, FunctionNode, code_at, source_file
 from miscast.source.syntax import (
     arguments,
     called_import,
+    callee,
     callee_name,
     dotted_name,
+    given_to,
     imported_name,
     keyword,
     receiver,
@@ -105,9 +107,8 @@ class Tracer:
 
     def _from_appends(self, hop: Hop, name: str) -> Iterator[Hop]:
         around = hop.code.enclosing(ast.ClassDef) if name.startswith("self.") else hop.code.function
-        for code in (around or hop.code.at(hop.code.file.tree)).walk():
-            if isinstance(code.node, ast.Call) and dotted_name(code.node.func) == f"{name}.append" and code.node.args:
-                yield Hop(arguments(code)[0], hop.path[1:], hop, call=hop.call)
+        for appended in given_to(around or hop.code.at(hop.code.file.tree), f"{name}.append"):
+            yield Hop(appended, hop.path[1:], hop, call=hop.call)
 
     def _from_parameter(self, hop: Hop, parameter: Code) -> Iterator[Hop]:
         if hop.call is None and (passed := transforms.argument_for(parameter, self._calls)) is not None:
@@ -157,8 +158,7 @@ class Tracer:
 
     def _from_call(self, hop: Hop) -> Iterator[Hop]:
         code, path = hop.code, hop.path
-        assert isinstance(code.node, ast.Call)
-        definition = definitions.definition_of(code.at(code.node.func), self._files)
+        definition = definitions.definition_of(callee(code), self._files)
         if (mapped := _mapped_function(code)) is not None:
             yield from (Hop(value, path[1:], hop) for value in results_of(mapped))
         elif definition and path and isinstance(path[0], Field) and (field := transforms.field_of(code, path[0])):
@@ -232,13 +232,11 @@ def _passed_on(call: Code, path: Path) -> list[tuple[Code, Path]]:
         return [(argument, (ELEMENT, *path[2:])) for argument in given[:1] if position == 1]
     if name == "items" and target is not None:
         return [(target, (path[0], *path[2:]))] if position == 1 else []
-    if name == "next":
-        return [(argument, (ELEMENT, *path)) for argument in given[:1]]
     if name == "train_test_split" and path and isinstance(path[0], int):
         return [(argument, path[1:]) for argument in given[path[0] // 2 : path[0] // 2 + 1]]
     if name == "dict" and path and isinstance(path[0], str) and (value := keyword(call, path[0])):
         return [(value, path[1:])]
-    if name in ("stack", "cat", "concat", "concatenate", "vstack", "hstack", "pad_sequence"):
+    if name in ("next", "stack", "cat", "concat", "concatenate", "vstack", "hstack", "pad_sequence"):
         return [(argument, (ELEMENT, *path)) for argument in given[:1]]
     if target is not None:
         return [(target, path)]
@@ -267,14 +265,10 @@ def _parts(node: ast.AST, path: Path) -> list[tuple[ast.AST, Path]]:
         return [(node.elt, rest)]
     if isinstance(node, ast.DictComp):
         return [(node.value, rest)]
-    if isinstance(node, ast.BinOp):
-        return [(node.left, path), (node.right, path)]
+    if isinstance(node, (ast.BinOp, ast.Compare, ast.UnaryOp, ast.Starred, ast.Await)):
+        return [(operand, path) for operand in ast.iter_child_nodes(node) if isinstance(operand, ast.expr)]
     if isinstance(node, ast.IfExp):
         return [(node.body, path), (node.orelse, path)]
-    if isinstance(node, ast.Compare):
-        return [(node.left, path), *((other, path) for other in node.comparators)]
-    if isinstance(node, ast.UnaryOp):
-        return [(node.operand, path)]
-    if isinstance(node, (ast.NamedExpr, ast.Starred, ast.Await)):
+    if isinstance(node, ast.NamedExpr):
         return [(node.value, path)]
     return []

@@ -5,6 +5,7 @@ import sys
 from collections import UserDict
 from dataclasses import dataclass
 from functools import cached_property
+from traceback import walk_stack
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -103,12 +104,7 @@ def stored_items(value: object) -> dict[Any, Any]:
 
 def live_frames() -> list[Frame]:
     """The running frames that are not miscast's, innermost first."""
-    found = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        found.append(Frame(frame, frame.f_lasti))
-        frame = frame.f_back
-    return _without_ours(found)
+    return _without_ours([Frame(frame, frame.f_lasti) for frame, _ in walk_stack(sys._getframe(1))])
 
 
 def traceback_frames(traceback: TracebackType | None) -> list[Frame]:

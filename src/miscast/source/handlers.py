@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum
 from itertools import dropwhile
+from traceback import walk_stack
 from types import FrameType, FunctionType
 
 from miscast.model.evidence import Evidence
@@ -15,7 +16,7 @@ from miscast.source.frame_locals import locals_of
 from miscast.source.frames import Frame, stored_attributes
 from miscast.source.ownership import IS_USER_FILE, absolute_path
 from miscast.source.positions import span_of
-from miscast.source.sites import site_at, user_frames
+from miscast.source.sites import site_at
 from miscast.source.syntax import arguments, callee_name, dotted_name
 
 _EXPECTING = frozenset({"suppress", "raises", "assertRaises", "assertRaisesRegex"})
@@ -35,7 +36,7 @@ _beginnings: list[dict[FrameType, int]] = []
 @contextmanager
 def only_from_here() -> Iterator[None]:
     """The handlers that are in force now lie outside the watched code, so an error that reaches them is uncaught."""
-    lines = {frame: frame.f_lineno for frame in user_frames(sys._getframe())}
+    lines = {frame: line for frame, line in walk_stack(sys._getframe()) if IS_USER_FILE[frame.f_code.co_filename]}
     _beginnings.append(lines)
     try:
         yield

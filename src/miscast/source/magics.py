@@ -2,8 +2,9 @@
 
 import ast
 import re
-import warnings
 from dataclasses import dataclass, field
+
+from miscast.source.files import parsed
 
 LINE_BREAK = re.compile(r"\r\n|\r|\n")
 
@@ -46,12 +47,11 @@ class Translation:
     @property
     def heading(self) -> str:
         """A line to put before the others. IPython allows a whole cell to be indented."""
-        first = next((line for line in self.lines if line.strip()[:1] not in ("", "#")), "")
-        return "if 1:" if first[:1] in (" ", "\t") else ""
+        return "if 1:" if any(self.lines[first][0] in " \t" for first in _filled(self.lines)[:1]) else ""
 
     def parse(self) -> ast.Module | None:
         """The heading is line 1."""
-        return _parse("\n".join([self.heading, *self.lines]))
+        return parsed("\n".join([self.heading, *self.lines]))
 
     def joinable(self) -> list[str]:
         """The heading and the lines, or blanks for a cell that would keep the others from being parsed."""
@@ -132,7 +132,7 @@ def _translate_line(result: Translation, index: int) -> None:
 def _without_timer(line: str, timer: re.Match[str]) -> str:
     statement = line[timer.end() :]
     return (
-        "if 1:".ljust(timer.end()) + statement if _parse(f"if 1: {statement}") or statement.endswith("\\") else "pass"
+        "if 1:".ljust(timer.end()) + statement if parsed(f"if 1: {statement}") or statement.endswith("\\") else "pass"
     )
 
 
@@ -157,11 +157,3 @@ def _after_statement(lines: list[str], index: int) -> int:
         if token[0] == "\n" and depth <= 0:
             return index + text.count("\n", 0, token.end())
     return len(lines)
-
-
-def _parse(text: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return None

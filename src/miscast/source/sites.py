@@ -1,6 +1,8 @@
 """Positions in the user's running code, cheap to take and resolved to source text only when reported."""
 
 import sys
+from functools import lru_cache
+from opcode import opname
 from types import CodeType, FrameType
 
 from miscast.source.ownership import IS_USER_FILE
@@ -49,16 +51,6 @@ def here_with_callers(limit: int = 4, skip: int = 1) -> Site | None:
     return site
 
 
-def user_frames(frame: FrameType | None, limit: int = 64) -> list[FrameType]:
-    """The user's frames from `frame` outwards."""
-    found: list[FrameType] = []
-    while frame is not None and len(found) < limit:
-        if IS_USER_FILE[frame.f_code.co_filename]:
-            found.append(frame)
-        frame = frame.f_back
-    return found
-
-
 def site_at(code: CodeType, offset: int, caller: Site | None) -> Site:
     key = (id(code), offset, caller)
     site = _sites.get(key)
@@ -67,3 +59,11 @@ def site_at(code: CodeType, offset: int, caller: Site | None) -> Site:
         if len(_sites) < MAX_SITES:
             _sites[key] = site
     return site
+
+
+@lru_cache(maxsize=4096)
+def is_result_dropped(call: Site) -> bool:
+    first, *following = (opname[each] for each in call.code.co_code[call.offset :: 2])
+    # Python 3.11 reports a specialised call at its PRECALL, one instruction early.
+    skipped = ("CACHE", "CALL") if first == "PRECALL" else ("CACHE",)
+    return next((name for name in following if name not in skipped), None) == "POP_TOP"

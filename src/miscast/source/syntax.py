@@ -32,6 +32,17 @@ def receiver(code: Code) -> Code | None:
     return None
 
 
+def callee(call: Code) -> Code:
+    assert isinstance(call.node, ast.Call)
+    return call.at(call.node.func)
+
+
+def given_to(scope: Code, function: str) -> list[Code]:
+    """The first argument of each call of the dotted name, such as `losses.append`."""
+    calls = (code for code in scope.walk() if arguments(code))
+    return [arguments(call)[0] for call in calls if dotted_name(callee(call).node) == function]
+
+
 def keyword(code: Code, name: str) -> Code | None:
     if isinstance(code.node, ast.Call):
         return next((code.at(given.value) for given in code.node.keywords if given.arg == name), None)
@@ -79,13 +90,18 @@ def _outline(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+def neighbours(statement: Code) -> tuple[list[ast.stmt], list[ast.stmt]]:
+    """The statements of its block before it, and those from it on."""
+    for field in ("body", "orelse", "finalbody"):
+        block = getattr(statement.parent_node, field, None)
+        if isinstance(block, list) and statement.node in block:
+            at = block.index(statement.node)
+            return block[:at], block[at:]
+    return [], []
+
+
 def statements_after(statement: Code) -> list[Code]:
-    """The rest of the statement's block."""
-    for block in ("body", "orelse", "finalbody"):
-        siblings = getattr(statement.parent_node, block, [])
-        if statement.node in siblings:
-            return [statement.at(each) for each in siblings[siblings.index(statement.node) + 1 :]]
-    return []
+    return [statement.at(each) for each in neighbours(statement)[1][1:]]
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ import ast
 import builtins
 from collections.abc import Iterable, Iterator
 
-from miscast.source.files import FunctionNode, SourceFile
+from miscast.source.files import Code, FunctionNode, SourceFile
 from miscast.source.neighbours import Import, with_imports
 
 _LIBRARIES = frozenset(
@@ -121,7 +121,7 @@ def _names_in(target: ast.AST) -> list[str]:
 
 def _is_parameter(name: ast.Name, file: SourceFile) -> bool:
     """A function that is handed in and called is most often a model or a loss."""
-    node: ast.AST | None = name
-    while node is not None and not isinstance(node, FunctionNode):
-        node = file.parents.get(node)
-    return node is not None and any(each.arg == name.id for each in (*node.args.args, *node.args.kwonlyargs))
+    node = Code(file, name).scope.node
+    return isinstance(node, FunctionNode) and any(
+        each.arg == name.id for each in (*node.args.args, *node.args.kwonlyargs)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from miscast.source import definitions
 from miscast.source.files import Code
-from miscast.source.syntax import arguments, callee_name, keyword
+from miscast.source.syntax import arguments, callee, callee_name, keyword
 
 _KEEP_THE_SIGNATURE = frozenset(
     {"jit", "grad", "value_and_grad", "vmap", "pmap", "jacfwd", "jacrev", "hessian", "checkpoint", "remat"}
@@ -39,7 +39,7 @@ def _argument(call: Code, function: Code, position: int) -> Code | None:
         is_run = any(_stands_for(given[at], function) for at in functions if at < len(given))
         position = starts.get(position, len(given))
     else:
-        is_run = _stands_for(call.at(call.node.func), function)
+        is_run = _stands_for(callee(call), function)
     return given[position] if is_run and position < len(given) else None
 
 
@@ -47,7 +47,7 @@ def field_of(call: Code, name: str) -> Code | None:
     """The argument for a field, in a call of `dict` or of a named tuple or dataclass of the user's."""
     if (given := keyword(call, name)) is not None or not isinstance(call.node, ast.Call):
         return given
-    owner = definitions.definition_of(call.at(call.node.func), [call.file])
+    owner = definitions.definition_of(callee(call), [call.file])
     body = owner.node.body if owner is not None and isinstance(owner.node, ast.ClassDef) else []
     fields = [ast.unparse(statement.target) for statement in body if isinstance(statement, ast.AnnAssign)]
     return dict(zip(fields, arguments(call), strict=False)).get(name)

@@ -64,11 +64,8 @@ def judge(evidence: Evidence, facts: DeviceFault) -> Verdict | None:
 def _sides(evidence: Evidence) -> tuple[list[Operand], Operand | None, str] | None:
     """The operands in the wrong place, the one that is in the right place, and that place."""
     for remedy in evidence.remedies or ():
-        return (
-            [evidence.operands[each.operand] for each in remedy.conversions],
-            None,
-            remedy.conversions[0].device or "cpu",
-        )
+        strays = [evidence.operands[each.operand] for each in remedy.conversions]
+        return strays, None, remedy.conversions[0].device or "cpu"
     placed = [operand for operand in evidence.operands if operand.device is not None]
     strict = [operand for operand in placed if not _is_often_legal_on_cpu(operand, evidence)]
     placed = strict if len({operand.device for operand in strict}) > 1 else placed
@@ -110,20 +107,14 @@ def _belongs_on_cpu(operand: Operand, other: Operand, evidence: Evidence) -> boo
 
 def _account(evidence: Evidence, culprits: list[Operand], anchor: Operand | None, device: str) -> _Account:
     culprit = culprits[0]
-    holder = culprit.holder if device != "cpu" else None
-    if (
-        holder is not None
-        and holder.gap is not None
-        and (account := _unregistered(evidence, culprit, holder.gap, anchor, device))
-    ):
-        return account
-    is_of_a_model = holder is not None and holder.gap is None and bool(holder.part_built or not holder.derived)
-    if (
-        holder is not None
-        and is_of_a_model
-        and (not holder.derived or holder.part_is_whole_model or culprit.role is Role.WEIGHT)
-    ) and (culprit.device == "cpu" or culprit.role is Role.WEIGHT):
-        return _model_left_behind(evidence, culprit, holder, anchor, device)
+    holder, is_weight = culprit.holder if device != "cpu" else None, culprit.role is Role.WEIGHT
+    if holder is not None and holder.gap is not None:
+        if account := _unregistered(evidence, culprit, holder.gap, anchor, device):
+            return account
+    elif holder is not None and (culprit.device == "cpu" or is_weight):
+        is_of_a_model = holder.part_built and (holder.part_is_whole_model or is_weight)
+        if is_of_a_model or not holder.derived:
+            return _model_left_behind(evidence, culprit, holder, anchor, device)
     return _data_left_behind(evidence, culprits, anchor, device)
 
 

@@ -8,6 +8,7 @@ from miscast.model.findings import Note
 from miscast.model.verdicts import Verdict
 from miscast.rules.edits.moves import assign_result, converted_variable, is_read_later
 from miscast.rules.rule import Rule
+from miscast.rules.shared import wording
 from miscast.source import definitions
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at
@@ -31,7 +32,7 @@ def judge(evidence: Evidence, facts: Discarded) -> Verdict | None:
     if is_move and after.device == "cpu" and _is_timed(call):
         return None
     got, wanted = (before.device, after.device) if is_move else (before.dtype, after.dtype)
-    state = f"on {'the CPU' if got == 'cpu' else got}" if is_move else got
+    state = wording.on(got) if is_move else got
     finding = RULE.draft(
         evidence,
         f"the result of `.{evidence.operation}()` is thrown away, so `{variable.text}` is still {state}",
@@ -57,5 +58,4 @@ def _is_used_afterwards(variable: Code) -> bool:
 
 def _is_timed(call: Code) -> bool:
     """Benchmarks copy a result to the CPU only to wait for the GPU."""
-    scope = call.function or call.at(call.file.tree)
-    return any(callee_name(code.node) in ("time", "perf_counter", "monotonic") for code in scope.walk())
+    return any(callee_name(code.node) in ("time", "perf_counter", "monotonic") for code in call.scope.walk())

@@ -16,7 +16,7 @@ from miscast.source import downstream, rewrites, upstream
 from miscast.source.definitions import ELEMENT
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
-from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, spelled
+from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, given_to, spelled
 
 RULE = Rule("gpu-to-numpy", "device")
 # NumPy's functions that PyTorch has under the same name, with the same meaning for one argument.
@@ -123,21 +123,11 @@ def _array_to_tensor(use: Code, failed: Code, culprit: Operand) -> Iterator[Fix]
 
 def _when_collected(evidence: Evidence, culprit: Operand, collection: Code, suffix: str) -> Iterator[Fix]:
     """The tensor is one of many in a list, so convert each as it goes in."""
+    summary = "collect plain values, and not GPU tensors"
     path = tuple(key if isinstance(key, str) else ELEMENT for key in culprit.path)
     for hop in Tracer(evidence.stack).back_from(collection, path, stop=lambda hop: hop.is_value):
-        is_stored = callee_name(hop.code.parent_node or hop.code.node) == "append" or isinstance(
-            hop.code.parent_node, (ast.ListComp, ast.List)
-        )
-        if hop.is_value and is_stored:
-            yield Fix("collect plain values, and not GPU tensors", rewrites.append(hop.code, suffix), Grade.KEEPS)
-    for code in (collection.function or collection.at(collection.file.tree)).walk():
-        if (
-            isinstance(code.node, ast.Call)
-            and dotted_name(code.node.func) == f"{collection.text}.extend"
-            and code.node.args
-        ):
-            yield Fix(
-                "collect plain values, and not GPU tensors",
-                rewrites.append(arguments(code)[0], ".tolist()"),
-                Grade.KEEPS,
-            )
+        parent = hop.code.parent_node or hop.code.node
+        if hop.is_value and (callee_name(parent) == "append" or isinstance(parent, (ast.ListComp, ast.List))):
+            yield Fix(summary, rewrites.append(hop.code, suffix), Grade.KEEPS)
+    for extension in given_to(collection.scope, f"{collection.text}.extend"):
+        yield Fix(summary, rewrites.append(extension, ".tolist()"), Grade.KEEPS)

@@ -14,7 +14,7 @@ from miscast.rules.shared import spelling
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop, Tracer
-from miscast.source.syntax import arguments, is_plain_reference, keyword, spelled
+from miscast.source.syntax import arguments, callee, is_plain_reference, keyword, spelled
 
 RULE = Rule("legacy-constructor", "device")
 _SIZE = re.compile(r"\d+|(len|int|range)\(.*\)|.*\.(shape(\[.*\])?|(size|numel|dim)\(.*\))")
@@ -39,9 +39,7 @@ def judge(evidence: Evidence, facts: LegacyConstructor) -> Verdict:
 
 
 def _fixes(evidence: Evidence, call: Code) -> Iterator[Fix]:
-    assert isinstance(call.node, ast.Call)
-    callee, given = call.at(call.node.func), arguments(call)
-    dtype = spelling.dtype_named_by(callee)
+    given, dtype = arguments(call), spelling.dtype_named_by(callee(call))
     written = dtype and spelling.literal(call.file, dtype)
     if not written or not given:
         return
@@ -54,7 +52,7 @@ def _fixes(evidence: Evidence, call: Code) -> Iterator[Fix]:
             device = keyword(call, "device")
             at = device.parent if device is not None else None
             typed = rewrites.prepend(at, f"dtype={written}, ") if at else rewrites.set_keyword(call, "dtype", written)
-            edits = (*rewrites.replace_with(callee, factory), *typed)
+            edits = (*rewrites.replace_with(callee(call), factory), *typed)
             yield Fix(f"use `{factory}`, which takes any dtype and device", edits, Grade.KEEPS)
 
 

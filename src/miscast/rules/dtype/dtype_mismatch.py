@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
@@ -18,7 +17,6 @@ from miscast.rules.edits.casts import Cast, together
 from miscast.rules.edits.moves import assign_result
 from miscast.rules.rule import Rule
 from miscast.rules.shared import origins, remedies, routes, wording
-from miscast.rules.shared.origins import Origin
 from miscast.rules.shared.remedies import Firmness
 from miscast.rules.shared.wording import name_of
 from miscast.source import definitions, downstream, rewrites
@@ -29,34 +27,15 @@ from miscast.source.syntax import is_plain_reference
 RULE = Rule("dtype-mismatch", "dtype")
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    evidence: Evidence
-    remedy: Repair
-    casts: list[Cast]
-    anchor: Operand | None
-
-    @property
-    def culprit(self) -> Operand:
-        return self.casts[0].operand
-
-    @property
-    def dtype(self) -> str:
-        return self.casts[0].dtype
-
-    @property
-    def origin(self) -> Origin | None:
-        return self.casts[0].origin
-
-
 @RULE.judges
 def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
     if not evidence.operands:
         return unsupported_dtype.judge_factory(evidence)
-    diagnosis = _diagnose(evidence)
-    if diagnosis is None:
+    remedy = remedies.choose(evidence)
+    if remedy is None:
         return None
-    culprit, dtype, origin, anchor = diagnosis.culprit, diagnosis.dtype, diagnosis.origin, diagnosis.anchor
+    casts = _casts(evidence, remedy)
+    culprit, dtype, origin, anchor = casts[0].operand, casts[0].dtype, casts[0].origin, casts[0].anchor
     name, operation = name_of(culprit, evidence), wording.operation_of(evidence)
     rule, notes = RULE, [origins.dtype_note(name, origin, culprit)]
     if culprit.role is Role.DESTINATION and anchor is None:
@@ -73,20 +52,20 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
         notes.append(Note("the loss accepts the two dtypes, and the error comes later, from `backward`"))
     if culprit.discarded is not None:
         notes.append(Note("this returned a converted copy, which was thrown away", culprit.discarded))
-    bug = next((bug for each in diagnosis.casts if (bug := hidden_bugs.behind(each))), None)
+    bug = next((bug for each in casts if (bug := hidden_bugs.behind(each))), None)
     if bug is not None:
         notes.append(Note(bug.explanation))
     finding = rule.draft(
         evidence,
         message,
-        culprits=[each.operand for each in diagnosis.casts],
+        culprits=[each.operand for each in casts],
         others=[anchor] if anchor else [each for each in evidence.operands[:1] if each is not culprit],
         origin=origin.span if origin else None,
         got=culprit.dtype,
         wanted=dtype,
         notes=notes,
         advice=bug.advice if bug else f"make {name} {dtype} where it is made, or cast it before this line",
-        fixes=bug.fixes if bug else _fixes(diagnosis),
+        fixes=bug.fixes if bug else _fixes(evidence, remedy, casts),
     )
     finding = keras_wrappers.blame_the_wrapper(finding, evidence)
     if bug is not None and not bug.is_harmless_now:
@@ -96,49 +75,44 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
     if culprit.role is Role.DESTINATION and (culprit.is_shared or culprit.requires_grad):
         tie = "shares its memory with another tensor" if culprit.is_shared else "is part of a gradient's computation"
         return Verdict(finding, refusal=f"{name} {tie}, and cannot change its dtype alone")
-    return Verdict(finding, diagnosis.remedy)
+    return Verdict(finding, remedy)
 
 
-def _diagnose(evidence: Evidence) -> Diagnosis | None:
-    remedy = remedies.choose(evidence)
-    if remedy is None:
-        return None
+def _casts(evidence: Evidence, remedy: Repair) -> list[Cast]:
     changed = {each.operand: each.dtype or "" for each in remedy.conversions}
     first, dtype = next(iter(changed.items()))
     is_key = evidence.operands[first].role in (Role.INDEX, Role.MASK) and not dtypes.is_float(dtype)
     right = [each for at, each in enumerate(evidence.operands) if at not in changed and each.dtype == dtype]
     anchor = None if is_key else max(right, key=remedies.firmness, default=None)
-    casts = [
+    return [
         cast_of(evidence, evidence.operands[at], origins.dtype_origin(evidence, evidence.operands[at]), wanted, anchor)
         for at, wanted in changed.items()
     ]
-    return Diagnosis(evidence, remedy, casts, anchor)
 
 
-def _fixes(diagnosis: Diagnosis) -> Iterator[Fix]:
-    culprit, casts = diagnosis.culprit, diagnosis.casts
+def _fixes(evidence: Evidence, remedy: Repair, casts: list[Cast]) -> Iterator[Fix]:
+    culprit = casts[0].operand
     yield from assign_result(code_at(culprit.discarded))
-    if diagnosis.remedy.result_dtype is not None:
-        yield from unsupported_dtype.detour(diagnosis.evidence, casts, diagnosis.remedy.result_dtype)
-    elif (
-        remedies.firmness(culprit) is Firmness.WEIGHT
-    ):  # the model is right as it is, and only this use needs another form
+    if remedy.result_dtype is not None:
+        yield from unsupported_dtype.detour(evidence, casts, remedy.result_dtype)
+    elif remedies.firmness(culprit) is Firmness.WEIGHT:
+        # The model is right as it is, and only this use needs another form.
         yield from together([list(each.at_use()) for each in casts])
     else:
-        yield from _negation(diagnosis)
+        yield from _negation(evidence, culprit)
         yield from hidden_bugs.floor_division(casts[0], Grade.KEEPS)
         yield from together([each.fixes() for each in casts])
-        yield from _out_of_place(diagnosis)
+        yield from _out_of_place(evidence, culprit)
 
 
-def _negation(diagnosis: Diagnosis) -> Iterator[Fix]:
-    use = routes.use_of(diagnosis.culprit)
-    subtraction = use.parent if use is not None and diagnosis.culprit.dtype == "bool" else None
+def _negation(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
+    use = routes.use_of(culprit)
+    subtraction = use.parent if use is not None and culprit.dtype == "bool" else None
     if use is None or subtraction is None or not isinstance(node := subtraction.node, ast.BinOp):
         return
     if routes.parameter_with_other_callers(use):
         return  # they may pass a mask of floats, which has no `~`
-    reads = downstream.reads_of_memory(subtraction, callers.index_around(diagnosis.evidence, subtraction))
+    reads = downstream.reads_of_memory(subtraction, callers.index_around(evidence, subtraction))
     if any(isinstance(getattr(read.by.node, "op", None), ast.Add | ast.Sub) for read in reads):
         return  # the sum of two masks is their union, and no count
     if isinstance(node.op, ast.Sub) and subtraction.at(node.left).text == "1" and node.right is use.node:
@@ -148,10 +122,10 @@ def _negation(diagnosis: Diagnosis) -> Iterator[Fix]:
         yield Fix("invert a boolean mask with `~`", rewrites.replace_with(subtraction, f"~{operand}"), Grade.KEEPS)
 
 
-def _out_of_place(diagnosis: Diagnosis) -> Iterator[Fix]:
+def _out_of_place(evidence: Evidence, culprit: Operand) -> Iterator[Fix]:
     """`x /= 2` cannot change the dtype of `x`, and `x = x / 2` can."""
-    statement = code_at(diagnosis.evidence.stack[0]) if diagnosis.evidence.stack else None
-    if statement is None or diagnosis.culprit.role is not Role.DESTINATION:
+    statement = code_at(evidence.location)
+    if statement is None or culprit.role is not Role.DESTINATION:
         return
     if isinstance(node := statement.node, ast.AugAssign) and isinstance(node.target, (ast.Name, ast.Attribute)):
         target, value = statement.at(node.target), statement.at(node.value)
@@ -162,6 +136,6 @@ def _out_of_place(diagnosis: Diagnosis) -> Iterator[Fix]:
         closing = rewrites.surround(value, "", ")")[1:] if needs_parentheses else ()
         bound = definitions.binding_of(target.text, statement)
         is_own = isinstance(bound, Binding) and not bound.path and not is_plain_reference(bound.value.node)
-        is_seen_elsewhere = not is_own or diagnosis.culprit.is_view or diagnosis.culprit.is_shared
+        is_seen_elsewhere = not is_own or culprit.is_view or culprit.is_shared
         grade = Grade.IF_SAME if is_seen_elsewhere else Grade.KEEPS  # no other name would see the new tensor
         yield Fix("compute a new tensor, which may have another dtype", (*edits, *closing), grade)

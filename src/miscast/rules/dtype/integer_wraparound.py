@@ -47,9 +47,8 @@ def _is_modular(code: Code) -> bool:
 
 def _widen(evidence: Evidence, code: Code) -> Iterator[Fix]:
     uses = [use for operand in evidence.operands if (use := routes.use_of(operand)) is not None]
-    if (uses and not isinstance(code.node, ast.AugAssign) and not evidence.operation.endswith("_")) or isinstance(
-        code.node, ast.BinOp
-    ):
+    is_in_place = evidence.operation.endswith("_")
+    if isinstance(code.node, ast.BinOp) or not (isinstance(code.node, ast.AugAssign) or is_in_place):
         # Bytes are mostly pixels on their way to a float. A product of small labels is mostly an index.
         is_index = "mul" in evidence.operation and (
             evidence.operands[0].values is not None and evidence.operands[0].values.highest < 128

@@ -16,7 +16,7 @@ from miscast.source import definitions, rewrites
 from miscast.source.definitions import Binding
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop, Tracer, part_of
-from miscast.source.syntax import arguments, called_import, callee_name, receiver, spelled
+from miscast.source.syntax import arguments, called_import, callee, callee_name, receiver, spelled
 
 RULE = Rule("not-a-tensor", "dtype")
 _MOVES = ("to", "cuda", "cpu")
@@ -109,13 +109,13 @@ def _array_fixes(evidence: Evidence, culprit: Operand, made: Hop | None, key: st
 
 def _later_conversions(array: Code) -> Iterator[Edit]:
     """Once `x = x.cuda()` works, a later `torch.from_numpy(x)` may be given a tensor. `as_tensor` takes both."""
-    scope, lenient = array.function or array.at(array.file.tree), spelled(array.file, "torch.as_tensor")
-    for code in definitions.walk_scope(scope) if lenient else ():
-        if called_import(code) == "torch.from_numpy" and isinstance(code.node, ast.Call):
+    lenient = spelled(array.file, "torch.as_tensor")
+    for code in definitions.walk_scope(array.scope) if lenient else ():
+        if called_import(code) == "torch.from_numpy":
             given = arguments(code)[0]
             bound = definitions.binding_of(given.text, given)
             if isinstance(bound, Binding) and (part_of(bound.value, bound.path) or bound.value).contains(array):
-                yield from rewrites.replace_with(code.at(code.node.func), lenient or "")
+                yield from rewrites.replace_with(callee(code), lenient or "")
 
 
 def _options(evidence: Evidence, place: Code, array: Operand, anchor: Operand | None) -> str:
@@ -123,11 +123,8 @@ def _options(evidence: Evidence, place: Code, array: Operand, anchor: Operand | 
     if anchor is None:
         return ""
     dtype = spelling.literal(place.file, anchor.dtype) if array.dtype == "float64" != anchor.dtype else None
-    devices = (
-        variables.device_expressions(evidence, place, anchor.device, anchor)
-        if anchor.device not in (None, "cpu") and anchor.device
-        else []
-    )
+    device = anchor.device or "cpu"
+    devices = variables.device_expressions(evidence, place, device, anchor) if device != "cpu" else []
     return (f", dtype={dtype}" if dtype else "") + (f", device={devices[0]}" if devices else "")
 
 

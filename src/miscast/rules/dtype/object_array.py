@@ -13,7 +13,7 @@ from miscast.rules.shared import origins, remedies, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
-from miscast.source.syntax import called_import, callee_name, spelled
+from miscast.source.syntax import spelled
 
 RULE = Rule("object-array", "dtype")
 
@@ -32,7 +32,7 @@ def judge(evidence: Evidence, facts: ObjectArray) -> Verdict | None:
     culprit, holds = evidence.operands[0], "numbers" if facts.holds == "integers" else facts.holds or ""
     name, start = wording.name_of(culprit, evidence), code_at(culprit.span)
     hops = Tracer(evidence.stack).back_from(start, culprit.path) if start else ()
-    made = next((hop.code for hop in hops if _makes_an_array(hop.code)), None)
+    made = next((hop.code for hop in hops if origins.makes_an_array(hop.code)), None)
     call = code_at(evidence.location)
     declared = spelling.declaration_in(call) if call is not None and evidence.is_direct else None
     fitting = "int64" if facts.holds == "integers" else "float64" if remedies.has_large_numbers(culprit) else "float32"
@@ -55,11 +55,6 @@ def judge(evidence: Evidence, facts: ObjectArray) -> Verdict | None:
     return Verdict(finding, Repair((Conversion(0, dtype),)))
 
 
-def _makes_an_array(code: Code) -> bool:
-    is_values = isinstance(code.node, ast.Attribute) and code.node.attr == "values"
-    return is_values or callee_name(code.node) == "to_numpy" or called_import(code) in ("numpy.array", "numpy.asarray")
-
-
 def _table_behind(use: Code | None, culprit: Operand, evidence: Evidence) -> Code | None:
     """A table, or a column of text, can be handed to a framework as it is."""
     source = origins.array_source(use, evidence.stack, culprit.path) if use else None
@@ -67,18 +62,14 @@ def _table_behind(use: Code | None, culprit: Operand, evidence: Evidence) -> Cod
 
 
 def _fixes(made: Code | None, use: Code | None, dtype: str) -> Iterator[Fix]:
-    summary = f"ask for {dtype} when the array is made"
-    is_whole_use = made is not None and use is not None and isinstance(use.node, (ast.Name, ast.Attribute, ast.Call))
-    if made is not None and is_whole_use:
+    if use is None:
+        return
+    if made is not None and isinstance(use.node, (ast.Name, ast.Attribute, ast.Call)):
         written = spelled(made.file, f"numpy.{dtype}") or f'"{dtype}"'
         if isinstance(made.node, ast.Attribute):
-            yield Fix(
-                summary,
-                rewrites.replace_with(made, f"{made.text.removesuffix('values')}to_numpy(dtype={written})"),
-                Grade.KEEPS,
-            )
+            edits = rewrites.replace_with(made, f"{made.text.removesuffix('values')}to_numpy(dtype={written})")
         else:
-            yield Fix(summary, rewrites.set_keyword(made, "dtype", written), Grade.KEEPS)
-    if use is not None:
-        written = spelled(use.file, f"numpy.{dtype}") or f'"{dtype}"'
-        yield Fix(f"cast the array to {dtype}", rewrites.append(use, f".astype({written})"), Grade.EXACT)
+            edits = rewrites.set_keyword(made, "dtype", written)
+        yield Fix(f"ask for {dtype} when the array is made", edits, Grade.KEEPS)
+    written = spelled(use.file, f"numpy.{dtype}") or f'"{dtype}"'
+    yield Fix(f"cast the array to {dtype}", rewrites.append(use, f".astype({written})"), Grade.EXACT)

@@ -1,7 +1,5 @@
 """rounded-integer: whole numbers went through a float dtype that cannot tell them apart."""
 
-from collections.abc import Iterator
-
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
 from miscast.model.facts import Merged, RoundedEarlier
@@ -28,7 +26,8 @@ def judge(evidence: Evidence, facts: Merged | RoundedEarlier) -> Verdict | None:
     else:
         message = f"{facts.distinct_before} different whole numbers become only {facts.distinct_after} in {dtype}"
         notes, wanted = [limit], "float32" if dtype in dtypes.HALF else "float64"
-        fixes = list(_widen(evidence, wanted))
+        declared = spelling.declaration_in(call) if (call := code_at(evidence.location)) else None
+        fixes = [Fix(f"count in {wanted}", spelling.correct(declared, wanted))] if declared else []
     finding = RULE.draft(
         evidence,
         message,
@@ -41,9 +40,3 @@ def judge(evidence: Evidence, facts: Merged | RoundedEarlier) -> Verdict | None:
         fixes=fixes,
     )
     return Verdict(finding)
-
-
-def _widen(evidence: Evidence, dtype: str) -> Iterator[Fix]:
-    call = code_at(evidence.location)
-    if call is not None and (declared := spelling.declaration_in(call)) is not None:
-        yield Fix(f"count in {dtype}", spelling.correct(declared, dtype))

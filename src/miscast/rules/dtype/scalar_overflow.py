@@ -81,7 +81,7 @@ def _is_negative_constant(source: Hop) -> bool:
 
 
 def _is_only(target: Code) -> bool:
-    return len(definitions.bindings_in(target.function or target.at(target.file.tree), target.text)) == 1
+    return len(definitions.bindings_in(target.scope, target.text)) == 1
 
 
 def _finfo_in(code: Code) -> Code | None:

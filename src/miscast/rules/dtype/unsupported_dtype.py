@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from miscast.model.evidence import Evidence
 from miscast.model.facts import NoFloat64
@@ -47,36 +48,22 @@ def judge_no_float64(evidence: Evidence, facts: NoFloat64) -> Verdict | None:
     position = next((at for at, each in enumerate(evidence.operands) if each.dtype == "float64"), None)
     call = code_at(evidence.location)
     advice = "use float32 for everything that goes to this device"
+    draft = partial(RULE.draft, evidence, got="float64", wanted="float32", advice=advice)
     if position is None:
         message = f"{wording.operation_of(evidence)} would make a float64 tensor on mps, which has no float64"
         fixes = list(_ask_for_float32(call)) if call is not None and evidence.is_direct else []
-        place = evidence.location
-        return Verdict(
-            RULE.draft(
-                evidence,
-                message,
-                origin=place,
-                got="float64",
-                wanted="float32",
-                advice=advice,
-                fixes=fixes,
-            )
-        )
+        return Verdict(draft(message, origin=evidence.location, fixes=fixes))
     culprit = evidence.operands[position]
     name, origin = wording.name_of(culprit, evidence), origins.dtype_origin(evidence, culprit)
     loss = remedies.loss_in(culprit, "float32")
     fixes = [
         fix.at_most(Grade.UNSAFE) if loss else fix for fix in cast_of(evidence, culprit, origin, "float32").fixes()
     ]
-    finding = RULE.draft(
-        evidence,
+    finding = draft(
         f"{name} is float64, which mps does not have",
         culprits=[culprit],
         origin=origin.span if origin else None,
-        got="float64",
-        wanted="float32",
         notes=[origins.dtype_note(name, origin, culprit)],
-        advice=advice,
         fixes=fixes,
     )
     return Verdict(finding, None if loss else Repair((Conversion(position, "float32"),)), loss)

@@ -16,7 +16,7 @@ from miscast.rules.shared.spelling import declaration_in
 from miscast.source import definitions
 from miscast.source.files import Code, code_at, tighten
 from miscast.source.flow import Hop, Tracer
-from miscast.source.syntax import called_import, callee_name, dotted_name, imports
+from miscast.source.syntax import called_import, callee, callee_name, dotted_name, imports
 
 _FILLED_WITH_THE_DEFAULT_DTYPE = ("zeros", "ones", "empty", "full", "eye", "rand", "randn")
 _ARRAY_LIBRARIES = ("numpy", "torch", "tensorflow", "jax", "pandas", "sklearn", "copy", "tqdm")
@@ -122,12 +122,16 @@ def _cast_by_keras(evidence: Evidence, operand: Operand, step: Step) -> Code | N
 def array_source(start: Code, calls: tuple[Span, ...], path: definitions.Path = ()) -> Code:
     """The last expression that made or computed the array, before it was only cut up and passed on."""
     for hop in Tracer(calls).back_from(start, path):
-        is_own = isinstance(hop.code.node, ast.Call) and definitions.definition_of(_callee(hop.code), []) is not None
-        is_source = declaration_in(hop.code) is not None or called_import(hop.code) in ("numpy.array", "numpy.asarray")
-        is_source = is_source or callee_name(hop.code.node) == "to_numpy" or hop.code.text.endswith(".values")
+        is_own = isinstance(hop.code.node, ast.Call) and definitions.definition_of(callee(hop.code), []) is not None
+        is_source = declaration_in(hop.code) is not None or makes_an_array(hop.code)
         if is_source or isinstance(hop.code.node, (ast.List, ast.ListComp)) or (computes(hop, None) and not is_own):
             return hop.code if all(key is definitions.ELEMENT for key in hop.path) else start
     return start
+
+
+def makes_an_array(code: Code) -> bool:
+    is_values = isinstance(code.node, ast.Attribute) and code.node.attr == "values"
+    return is_values or callee_name(code.node) == "to_numpy" or called_import(code) in ("numpy.array", "numpy.asarray")
 
 
 def _declared_in_numpy(evidence: Evidence, operand: Operand, origin: Origin) -> Origin | None:
@@ -149,13 +153,8 @@ def _declared_in_numpy(evidence: Evidence, operand: Operand, origin: Origin) -> 
 def _settles_the_dtype(hop: Hop) -> bool:
     """Nothing before a cast matters, and we do not know what other libraries do with a dtype."""
     library = called_import(hop.code).partition(".")[0]
-    is_foreign = library not in ("", *_ARRAY_LIBRARIES) and definitions.definition_of(_callee(hop.code), []) is None
+    is_foreign = library not in ("", *_ARRAY_LIBRARIES) and definitions.definition_of(callee(hop.code), []) is None
     return declaration_in(hop.code) is not None or is_foreign
-
-
-def _callee(call: Code) -> Code:
-    assert isinstance(call.node, ast.Call)
-    return call.at(call.node.func)
 
 
 def device_note(name: str, origin: Origin | None, device: str | None) -> Note:

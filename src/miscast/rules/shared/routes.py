@@ -64,10 +64,10 @@ def serves_others(code: Code) -> bool:
 def parameter_with_other_callers(use: Code) -> str | None:
     """The parameter that the expression starts from, if the function's calls do not all give it the same thing."""
     name, function = root_name(use.node), use.function
-    if name in (None, "self") or function is None or not isinstance(definitions.binding_of(name or "", use), Code):
+    if name is None or function is None or not isinstance(definitions.binding_of(name, use), Code):
         return None
     listed = [each for each in definitions.parameter_names(function) if each not in ("self", "cls")]
-    if name is None or name not in listed:
+    if name not in listed:
         return None
     calls = (each for each in use.file.walk() if callee_name(each.node) == getattr(function.node, "name", ""))
     given = [argument(call, name, listed.index(name)) for call in calls]
@@ -78,8 +78,7 @@ def has_other_readers(route: Sequence[Hop]) -> bool:
     """Whether a variable on the route is also read for something else, which an edit before it would reach too."""
     on_the_way = {hop.code for hop in route}
     for target in (hop.binding.target for hop in route if hop.binding):
-        is_local = isinstance(target.node, ast.Name) and target.function is not None
-        scope = target.function if is_local and target.function else target.at(target.file.tree)
+        scope = target.scope if isinstance(target.node, ast.Name) else target.at(target.file.tree)
         reads = (each for each in scope.walk() if isinstance(getattr(each.node, "ctx", None), ast.Load))
         for read in (each for each in reads if dotted_name(each.node) == target.text and each not in on_the_way):
             if not _asks_for_size(read) and (read.function != target.function or read.span > target.statement.span):

@@ -9,7 +9,16 @@ from miscast.model.methods import DTYPE_OF_METHOD
 from miscast.source import rewrites
 from miscast.source.files import Code, SourceFile
 from miscast.source.rewrites import Edits
-from miscast.source.syntax import arguments, called_import, callee_name, imported_name, keyword, receiver, spelled
+from miscast.source.syntax import (
+    arguments,
+    called_import,
+    callee,
+    callee_name,
+    imported_name,
+    keyword,
+    receiver,
+    spelled,
+)
 
 _METHOD_FOR = {dtype: method for method, dtype in DTYPE_OF_METHOD.items()}
 _NUMPY_ALIASES = {
@@ -50,7 +59,7 @@ def declaration_in(code: Code) -> Declaration | None:
         return Declaration(code, dtype_named_by(given[0]), given[0])
     if name in DTYPE_OF_METHOD and receiver(code) is not None and not given:
         return Declaration(code, DTYPE_OF_METHOD[name], None)
-    if imported_name(code.at(code.node.func)) and (dtype := dtype_named_by(code.at(code.node.func))):
+    if called_import(code) and (dtype := dtype_named_by(callee(code))):
         return Declaration(code, dtype, None)
     for argument in given if name == "to" else given[1:] if name in _DTYPE_POSITIONS else ():
         if (dtype := dtype_named_by(argument)) or argument.text.endswith("dtype"):
@@ -85,15 +94,15 @@ def dtype_named_by(code: Code) -> str | None:
 def correct(declaration: Declaration, dtype: str, variable: str | None = None) -> Edits:
     """Make a declaration say `dtype`, in the way that it is already written, or by a variable that holds it."""
     call, argument = declaration.call, declaration.argument
-    assert isinstance(call.node, ast.Call)
     name = callee_name(call.node)
     if name == "type_as" or (argument is None and receiver(call) is not None) or (name == "type" and variable):
         suffix = torch_cast(call.file, dtype, variable)
         return rewrites.replace_method(call, suffix) if suffix else ()
-    spelling = argument or call.at(call.node.func)
+    spelling = argument or callee(call)
     prefix, dot, last = spelling.text.rpartition(".")
     full = imported_name(spelling) or ""
-    is_numpy = full.startswith("numpy") or (not full and (name == "astype" or _is_numpy_call(call)))
+    is_numpy_call = name in ("astype", "to_numpy") or called_import(call).partition(".")[0] in ("numpy", "pandas")
+    is_numpy = full.startswith("numpy") or (not full and is_numpy_call)
     if is_numpy and (dtype == "bfloat16" or variable):
         return ()
     if _LEGACY_TYPE.fullmatch(last):
@@ -142,9 +151,3 @@ def cast(code: Code, dtype: str, variable: str | None = None, framework: str = "
         return rewrites.append(code, f".astype({written})")
     function = spelled(code.file, "tensorflow.cast") or spelled(code.file, "keras.ops.cast")
     return rewrites.surround(code, f"{function}(", f", {written})") if function else ()
-
-
-def _is_numpy_call(call: Code) -> bool:
-    assert isinstance(call.node, ast.Call)
-    library = (imported_name(call.at(call.node.func)) or "").partition(".")[0]
-    return library in ("numpy", "pandas") or callee_name(call.node) == "to_numpy"

@@ -82,6 +82,7 @@ class _Kernel:
         self._main, self._path = main, path
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._count = 0
+        self._loop: Any = None
         self._installing_cell: int | None = None
         self._awaits = any(re.search(r"\b(await|async)\b", cell.source) for cell in notebook.cells)
         has_results = any(results.are_read_in(cell.python.parse()) for cell in notebook.cells)
@@ -98,8 +99,9 @@ class _Kernel:
             with _captured(cell, self._main):
                 self._execute(code)
         except Exception as error:
-            if "raises-exception" not in cell.tags:
-                self._excuse(error, cell)
+            reason = "raises-exception" not in cell.tags and colab.excuse_for(error, self._installing_cell)
+            if reason and process.current:
+                process.current.excuse(error, f"cell {cell.number} could not run: {reason}")
             raise
         if self._results:
             self._results.keep(self._count)
@@ -135,18 +137,17 @@ class _Kernel:
         async def in_the_loop() -> None:
             eval(code, variables)
 
-        loop = _event_loop() if self._awaits else None
-        if loop and code.co_flags & inspect.CO_COROUTINE:
-            loop.run_until_complete(eval(code, variables))
-        elif loop and not _NEED_A_RUNNING_LOOP.isdisjoint(code.co_names):
-            loop.run_until_complete(in_the_loop())
+        if self._awaits:
+            import asyncio
+
+            self._loop = self._loop or asyncio.new_event_loop()
+            asyncio.set_event_loop(self._loop)  # `asyncio.run` unsets it
+        if self._loop and code.co_flags & inspect.CO_COROUTINE:
+            self._loop.run_until_complete(eval(code, variables))
+        elif self._loop and not _NEED_A_RUNNING_LOOP.isdisjoint(code.co_names):
+            self._loop.run_until_complete(in_the_loop())
         else:
             eval(code, variables)
-
-    def _excuse(self, error: Exception, cell: CodeCell) -> None:
-        reason = colab.excuse_for(error, self._installing_cell)
-        if reason and process.current:
-            process.current.excuse(error, f"cell {cell.number} could not run: {reason}")
 
 
 def _captured_name(cell: CodeCell) -> str | None:
@@ -175,17 +176,3 @@ def _shell(main: ModuleType) -> Any:
     from miscast.runtime.notebook import shell
 
     return shell.start(main)
-
-
-def _event_loop() -> Any:
-    import asyncio
-
-    asyncio.set_event_loop(_new_event_loop())  # `asyncio.run` unsets it
-    return _new_event_loop()
-
-
-@cache
-def _new_event_loop() -> Any:
-    import asyncio
-
-    return asyncio.new_event_loop()

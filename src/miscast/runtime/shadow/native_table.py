@@ -20,9 +20,9 @@ class PathArgument(NamedTuple):
     use: Use | Choice
 
 
-def _by_mode(position: int, keyword: str = "mode", default: str = "r") -> Choice:
+def _by_mode(position: int) -> Choice:
     def choose(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Use:
-        mode = str(args[position] if len(args) > position else kwargs.get(keyword, default))
+        mode = str(args[position] if len(args) > position else kwargs.get("mode", "r"))
         return WRITE if mode.startswith("w") else READ if mode in ("r", "rb", "None") else UPDATE
 
     return choose

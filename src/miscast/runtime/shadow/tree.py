@@ -7,9 +7,10 @@ import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 from itertools import islice
+from shutil import copyfileobj
 
-from miscast.runtime.shadow.copies import copy_file
 from miscast.runtime.shadow.ledger import Fact
 from miscast.runtime.shadow.view import (
     ABSENT,
@@ -27,6 +28,7 @@ from miscast.runtime.shadow.view import (
 
 LARGE_FOLDER = 2_000  # entries. A stand-in takes some 25 µs to make
 _NOT_OUTPUTS = ("__pycache__", "node_modules", "site-packages")
+_SPARE_BYTES = 256 << 20  # a job that runs beside the trial may need the same disk
 
 
 class Shadow(View):
@@ -195,7 +197,7 @@ class Shadow(View):
         except OSError as error:
             if error.errno != errno.EXDEV or is_folder:
                 raise
-            copy_file(source, draft := f"{target}.{os.urandom(4).hex()}")  # the shadow is on another disk
+            _copy_file(source, draft := f"{target}.{os.urandom(4).hex()}")  # the shadow is on another disk
             posix.rename(draft, target)
             posix.unlink(source)
 
@@ -285,7 +287,7 @@ class Shadow(View):
                 posix.rename(draft, own)
             elif keep:
                 try:
-                    copy_file(place.path, draft := self._draft())
+                    _copy_file(place.path, draft := self._draft())
                 except OSError as error:
                     if error.errno in (errno.ENOSPC, errno.EDQUOT):
                         error.filename = path
@@ -359,3 +361,22 @@ def _listing(path: str, limit: int | None) -> list[str] | None:
     except PermissionError:
         return None
     return parts if limit is None or len(parts) <= limit else None
+
+
+def _copy_file(source: str, target: str) -> None:
+    """With its mode and times, by which an untouched copy is later told from an output.
+
+    `shutil` would go through the functions that a trial replaces.
+    """
+    status, disk = posix.stat(source), posix.statvfs(os.path.dirname(target))
+    if status.st_size > max(disk.f_bavail * disk.f_frsize - _SPARE_BYTES, _SPARE_BYTES // 16):
+        raise failure(errno.ENOSPC, source)
+    try:
+        with FileIO(source) as original, open(posix.open(target, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
+            copyfileobj(original, copy, 1 << 20)
+        posix.chmod(target, stat.S_IMODE(status.st_mode))
+        _set_times(target, status)
+    except BaseException:
+        with suppress(OSError):
+            posix.unlink(target)
+        raise

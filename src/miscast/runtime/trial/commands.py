@@ -2,6 +2,9 @@
 
 import os
 import posix
+import re
+import shutil
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,13 +20,14 @@ from miscast.runtime.shadow.command_paths import Preparation
 from miscast.runtime.shadow.shell_words import line_index, programs_of
 from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.trial import guard, landlock, refusals
-from miscast.runtime.trial.command_kinds import is_our_python, needs_network
 from miscast.runtime.trial.terms import Terms
 
 Function = Callable[..., Any]
 _NOT_FOUND = 127
 # Where the kernel cannot take the network away, a proxy that nobody runs stops the programs that honour one.
 _NO_PROXY = {**dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), "http://127.0.0.1:9"), "no_proxy": ""}
+_ADDRESS = re.compile(r"(?<!file)://")
+_NETWORK_COMMANDS = re.compile(r"(aws|az|azcopy|curl|gcloud|gsutil|rclone|scp|ssh|wget|git (clone|fetch|pull|push)) ")
 
 
 class _Start(NamedTuple):
@@ -112,7 +116,7 @@ class Commands:
         ours = {**terms.environment, VARIABLE: os.environ.get(VARIABLE, terms.folder), TRIAL_VARIABLE: terms.folder}
         environment = {**ours, **given}
         folder = os.path.abspath(os.curdir if cwd is None else os.fsdecode(cwd))
-        is_python = partial(is_our_python, folder=folder, search_path=environment.get("PATH"))
+        is_python = partial(_is_our_python, folder=folder, search_path=environment.get("PATH"))
         commands = programs_of(words)
         others = [command for command in commands if not is_python(command) and command[0] not in ("cd", "tee")]
         if not others and line_index(words) is None:
@@ -136,7 +140,7 @@ class Commands:
             return start._replace(name=name)
         if not guard.can_cut_network():
             environment |= {**_NO_PROXY, **{key.upper(): value for key, value in _NO_PROXY.items()}}
-        start = start._replace(is_offline=True, name=name, is_remote=any(map(needs_network, others)))
+        start = start._replace(is_offline=True, name=name, is_remote=any(map(_needs_network, others)))
         if start.is_remote and name:
             refusals.unchecked(self._failure(start))
         return start
@@ -181,3 +185,24 @@ class Commands:
                 start = self._failed.get(tuple(words_of(getattr(link, "cmd", None))))
                 if start and start.is_remote:
                     refusals.excuse(link, self._failure(start))
+
+
+def _needs_network(words: list[str]) -> bool:
+    line = " ".join([os.path.basename(words[0]), *words[1:], ""])
+    return bool(_NETWORK_COMMANDS.match(line) or (words[0] != "echo" and _ADDRESS.search(line)))
+
+
+def _is_our_python(words: list[str], folder: str, search_path: str | None) -> bool:
+    """Whether it will read `miscast.pth`: this interpreter, or a script for it, such as `torchrun`."""
+    path = os.path.join(folder, words[0]) if "/" in words[0] else shutil.which(words[0], path=search_path)
+    if not (path and os.path.isfile(path)):
+        return False
+    here = os.path.dirname(sys.executable)
+    if os.path.samefile(path, sys.executable) and os.path.samefile(os.path.dirname(path), here):
+        return "-S" not in words[1:3]
+    with suppress(OSError), open(path, "rb") as file:
+        head = os.fsdecode(file.read(300))
+        # pip writes the interpreter on the second line when its path is too long for the first.
+        if named := re.match(r"#!(?:/bin/sh\n'''exec' \"?|\S*/env +| *)([^\s\"]*python[\d.]*)\b", head):
+            return _is_our_python([named[1]], folder, search_path)
+    return False

@@ -60,18 +60,16 @@ def close(terms: Terms) -> Changes:
 
 def sweep(parent: str) -> None:
     """Close the folders of this user's trials whose supervisors were killed."""
-    with suppress(OSError):
-        for name in os.listdir(parent):
-            if name.startswith(PREFIX + _KIND):
-                with suppress(Exception):  # it is in use, or is another version's
-                    _sweep(os.path.join(parent, name))
+    for folder in trials_in(parent):
+        with suppress(Exception):  # it is in use, or is another version's
+            _sweep(folder)
 
 
-def any_in(parent: str) -> bool:
+def trials_in(parent: str) -> list[str]:
     try:
-        return any(name.startswith(PREFIX + _KIND) for name in os.listdir(parent))
+        return [os.path.join(parent, name) for name in os.listdir(parent) if name.startswith(PREFIX + _KIND)]
     except OSError:
-        return False
+        return []
 
 
 def new_output_folder(start: str) -> str:

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 
 from miscast.runtime.shadow.view import SHARED_MEMORY
-from miscast.runtime.trial import landlock, shared_memory
+from miscast.runtime.trial import landlock, seatbelt, shared_memory
 from miscast.runtime.trial.terms import Terms
 
 _NO_GUARD = (
@@ -24,8 +24,6 @@ def raise_guard(terms: Terms) -> list[str]:
     folders = [terms.folder, *terms.caches]
     with suppress(OSError, AttributeError):
         if sys.platform == "darwin":
-            from miscast.runtime.trial import seatbelt
-
             seatbelt.allow_writes_only_in([*folders, "/dev"])
             return []
         if sys.platform == "linux" and (version := landlock.version()):

@@ -162,7 +162,7 @@ def _without_arguments(names: tuple[str, ...], arguments: tuple[str, ...], start
 
 def _remove_if_unused(made: list[str], parent: str) -> None:
     """Another trial's kernel guard may name them."""
-    if not folders.any_in(parent):
+    if not folders.trials_in(parent):
         for folder in made:
             with suppress(OSError):
                 os.rmdir(folder)

@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 from miscast.frameworks.common.patches import Patches
 from miscast.runtime.interpreter.hooks import Around, wrap_on_import
+from miscast.runtime.uploads import curl
 from miscast.runtime.uploads.policy import sending
 
 
@@ -21,7 +21,7 @@ def install() -> None:
     wrap("aiohttp.connector", "BaseConnector.connect", _aiohttp_connect)
     wrap("tornado.httpclient", "AsyncHTTPClient.fetch", _tornado_fetch)
     wrap("curl_cffi.requests", "Session.request AsyncSession.request", _curl_cffi_request)
-    Patches().when_imported("pycurl", _guard_pycurl)
+    Patches().when_imported("pycurl", curl.guard)
 
 
 def _request_line(put: Around, connection: Any, /, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
@@ -80,9 +80,3 @@ def _tornado_fetch(fetch: Around, client: Any, /, request: Any, *args: Any, **kw
 def _curl_cffi_request(send: Around, session: Any, /, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
     with sending(method, url, body=kwargs.get("data")):
         return send(session, method, url, *args, **kwargs)
-
-
-def _guard_pycurl(pycurl: ModuleType) -> None:
-    from miscast.runtime.uploads import curl
-
-    curl.guard(pycurl)

@@ -1,14 +1,13 @@
 """Lets the program go on past a refused call whose result it ignores, such as a message to a chat."""
 
-import opcode
 import sys
 from functools import wraps
-from types import FrameType
 from typing import Any
 
 from miscast.runtime.interpreter.hooks import Around, wrap_on_import
 from miscast.runtime.uploads.refusal import UploadRefused
 from miscast.source.ownership import IS_USER_FILE, is_miscast_file
+from miscast.source.sites import is_result_dropped, site_at
 
 _VERBS = ("post", "put", "patch", "delete", "request")
 _HTTPX = " ".join(f"{verb} Client.{verb}" for verb in _VERBS)
@@ -42,11 +41,6 @@ def skip_if_ignored(call: Around, /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe()
         while caller.f_back and is_miscast_file(caller.f_code.co_filename):
             caller = caller.f_back
-        if IS_USER_FILE[caller.f_code.co_filename] and _ignores_result(caller):
+        if IS_USER_FILE[caller.f_code.co_filename] and is_result_dropped(site_at(caller.f_code, caller.f_lasti, None)):
             return None
         raise
-
-
-def _ignores_result(frame: FrameType) -> bool:
-    following = (opcode.opname[code] for code in frame.f_code.co_code[frame.f_lasti + 2 :: 2])
-    return next(name for name in following if name != "CACHE") == "POP_TOP"

@@ -1,25 +1,22 @@
 """Moves, casts and copies that succeed and are probably not what was meant."""
 
-import opcode
 import sys
 import weakref
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.optim import Optimizer
 
 from miscast.frameworks.common import evidence_cache, guard
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.frameworks.pytorch.diagnosis import modules, suspicions, value_checks
-from miscast.source.sites import Site, here
+from miscast.source.sites import Site, here, is_result_dropped
 
 LARGE_ARRAY_BYTES = 1 << 20
 REPEATS_WORTH_A_NOTE = 3
-
-_POP_TOP, _CACHE = opcode.opmap["POP_TOP"], opcode.opmap["CACHE"]
 
 _copied: dict[Site, tuple["weakref.ref[Any]", int]] = {}
 
@@ -28,7 +25,7 @@ def after_conversion(operation: str, args: Args, kwargs: Kwargs, result: Any) ->
     source = args[0]
     if not (isinstance(source, Tensor) and isinstance(result, Tensor)) or (site := suspicions.users_call()) is None:
         return
-    if _is_result_dropped(site):
+    if is_result_dropped(site):
         from miscast.model.facts import Discarded
 
         operands = {"input": source, "result": result}
@@ -43,23 +40,22 @@ def after_conversion(operation: str, args: Args, kwargs: Kwargs, result: Any) ->
 
 
 def _after_copy_of_a_leaf(site: Site, operation: str, args: Args, kwargs: Kwargs, result: Tensor) -> None:
-    from miscast.frameworks.pytorch.diagnosis.training import is_being_optimized
     from miscast.model.facts import Untrained
 
     if not evidence_cache.knows((Untrained.__name__, site)):
         with guard.investigating():
-            found = Untrained(is_being_optimized(args[0]))
+            found = Untrained(_is_being_optimized(args[0]))
             suspicions.report(found, site, operation, {"input": args[0], "result": result}, args, kwargs)
 
 
-@lru_cache(maxsize=4096)
-def _is_result_dropped(site: Site) -> bool:
-    following = site.code.co_code[site.offset + 2 :: 2]
-    # Python 3.11 reports a specialised call at its PRECALL, one instruction early.
-    skipped = (
-        (_CACHE, opcode.opmap["CALL"]) if site.code.co_code[site.offset] == opcode.opmap.get("PRECALL") else (_CACHE,)
-    )
-    return next((operation for operation in following if operation not in skipped), None) == _POP_TOP
+def _is_being_optimized(tensor: Tensor) -> bool:
+    """Whether an optimizer that the user's running function can name updates this tensor."""
+    from miscast.source.frames import live_frames, stored_attributes
+
+    frame = next(frame for frame in live_frames() if frame.is_users)
+    nearby: list[Any] = [*frame.variables.values(), *stored_attributes(frame.variables.get("self")).values()]
+    optimizers = (each for each in nearby if issubclass(type(each), Optimizer))
+    return any(held is tensor for each in optimizers for group in each.param_groups for held in group["params"])
 
 
 def after_copy(operation: str, args: Args, kwargs: Kwargs, result: Any) -> None:

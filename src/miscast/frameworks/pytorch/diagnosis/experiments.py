@@ -25,10 +25,8 @@ _CLOSED_OVER_INTEGERS = ("mm", "matmul", "mv", "dot", "einsum", "interpolate", "
 
 def is_repeatable(func: Function, args: Args, kwargs: Kwargs) -> bool:
     """Whether a call runs none of the user's code, and changes nothing but its operands."""
-    operation = name_of(func)
-    if "backward" in operation or operation in ("grad", "step") or "c10d" in str(getattr(func, "__module__", "")):
-        return False
-    if "distributed" in str(getattr(func, "__module__", "")):
+    operation, module = name_of(func), str(getattr(func, "__module__", ""))
+    if "backward" in operation or operation in ("grad", "step") or "c10d" in module or "distributed" in module:
         return False
     return not any(callable(value) and not isinstance(value, type) for value in (*args, *kwargs.values()))
 
@@ -74,15 +72,12 @@ def _copy_as(slot: Slot, dtype: str | None) -> Tensor:
 def untouched(args: Args, kwargs: Kwargs) -> Iterator[None]:
     """Leaves the random streams, and the program's warnings, as they were."""
     generators = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)]
-    generators.append(torch.default_generator)
-    generators += [
-        each for each in torch.cuda.default_generators if type(each) is type(torch.default_generator)
-    ]  # real ones
+    defaults = (torch.default_generator, *torch.cuda.default_generators)
+    generators += [each for each in defaults if type(each) is type(torch.default_generator)]  # real ones
     with tags.unseen():
         states = [generator.get_state() for generator in generators]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         with tags.unseen():

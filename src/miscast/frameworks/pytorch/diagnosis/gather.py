@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
+from torch.optim import Optimizer
 
 from miscast.frameworks.common.callsites import Callsite, Vocabulary, callsite_of
 from miscast.frameworks.common.evidence_cache import DISCARDED
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs
-from miscast.frameworks.pytorch.diagnosis import facts, modules, training
+from miscast.frameworks.pytorch.diagnosis import facts, modules
 from miscast.frameworks.pytorch.diagnosis.call_operands import Slot
 from miscast.frameworks.pytorch.diagnosis.holders import Models
 from miscast.frameworks.pytorch.diagnosis.scopes import scopes_of
@@ -61,7 +62,7 @@ def gather(
         models, callsite = Models(frames), callsite_of(frames, operation, args, kwargs or {}, _VOCABULARY)
         operands: list[Operand] = []
         for slot in slots:
-            described = replace(slot, description=_description(slot, frames))
+            described = replace(slot, description=slot.description or _within_an_optimizer(slot.value, frames))
             operand = _operand(described, models, callsite, operands)
             if operand.span is None and not operand.description and originals and slot.address in originals:
                 operand = callsite.locate(operand, originals[slot.address], operands)  # the frames hold no stand-in
@@ -84,25 +85,22 @@ def _operand(slot: Slot, models: Models, callsite: Callsite, earlier: list[Opera
     operand = replace(facts.describe(value, slot.parameter, slot.role), description=slot.description)
     if isinstance(value, Tensor):
         holder = models.holder_of(value)
-        is_weight = (
-            holder is not None
-            and holder.kind == "parameter"
-            and operand.role is Role.DATA
-            and _is_view_of_weight(value)
-        )
-        role = Role.WEIGHT if is_weight else operand.role
+        is_view_of_weight = holder is not None and holder.kind == "parameter" and isinstance(value._base, Parameter)
+        role = Role.WEIGHT if is_view_of_weight and operand.role is Role.DATA else operand.role
         operand = replace(operand, holder=holder, role=role, discarded=DISCARDED.get(tags.link_of(value)))
     return operand if slot.description else callsite.locate(operand, value, earlier)
 
 
-def _description(slot: Slot, frames: list[Frame]) -> str | None:
-    if (
-        slot.description is None
-        and isinstance(slot.value, Tensor)
-        and (optimizer := training.running_optimizer(frames))
-    ):
-        return training.describe_within(optimizer, slot.value)
-    return slot.description
+def _within_an_optimizer(tensor: Any, frames: list[Frame]) -> str | None:
+    """What the tensor is to one of PyTorch's own optimizers, whose variables the user has never seen."""
+    inside = (frame.variables.get("self") for frame in takewhile(lambda frame: not frame.is_users, frames))
+    optimizer = next((each for each in inside if isinstance(each, Optimizer)), None)
+    for parameter, state in optimizer.state.items() if optimizer is not None and isinstance(tensor, Tensor) else ():
+        if isinstance(state, dict) and (key := next((key for key, held in state.items() if held is tensor), None)):
+            return f"the optimizer's state `{key}`"
+        if isinstance(parameter, Tensor) and parameter.grad is tensor:
+            return "the gradient"
+    return None
 
 
 def facts_of(symptom: type[Facts], slots: list[Slot], frames: list[Frame]) -> Facts:
@@ -115,10 +113,6 @@ def facts_of(symptom: type[Facts], slots: list[Slot], frames: list[Frame]) -> Fa
     mappings = (stored_items(each) for frame in frames[:2] if frame.is_users for each in frame.variables.values())
     keys = (key for items in mappings for key, item in items.items() if item is value and isinstance(key, str))
     return NotATensor(facts.contents_of(value), next(keys, None))
-
-
-def _is_view_of_weight(tensor: Tensor) -> bool:
-    return isinstance(tensor._base, torch.nn.Parameter)
 
 
 def _running_layer(frames: list[Frame], models: Models) -> str | None:

@@ -18,21 +18,14 @@ from miscast.source.sites import Site, here_with_callers
 Suspect = tuple[Evidence, Exception]
 
 
-class _Backward(threading.local):
-    entered: Evidence | None = None
-
-
-_backward = _Backward()
+_backward = threading.local()
 _suspects: dict[tuple[Site | None, Function, torch.dtype, torch.dtype], Suspect | None] = {}
-
-
-def forget() -> None:
-    _suspects.clear()
+forget = _suspects.clear
 
 
 def failing_in_backward() -> Evidence | None:
     """The evidence of the loss whose gradient the backward pass was computing when it failed."""
-    entered, _backward.entered = _backward.entered, None
+    entered: Evidence | None = vars(_backward).pop("entered", None)
     return entered
 
 

@@ -1,6 +1,7 @@
 """Evidence from the traceback of an error that no hook saw."""
 
 import ast
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -105,8 +106,7 @@ def _not_a_tensor(error: BaseException, frame: Frame, operation: str, args: Args
         given = [*(args[::2] if operation == "__setitem__" else args), *kwargs.values()]  # an array may be the index
         arrays = [each for value in given for each in (value, *stored_items(value).values()) if facts.is_array(each)]
         if arrays:
-            others = [Slot(tensor, "other", role_of(operation, "other", tensor)) for tensor in tensors_in(given)]
-            return NotATensor, operation, [Slot(arrays[0], "input"), *others[:1]]
+            return NotATensor, operation, [Slot(arrays[0], "input"), *_slots(operation, "other", given)[:1]]
     elif isinstance(error, TypeError) and operation == "size" and frame.code and isinstance(frame.code.node, ast.Call):
         owner = frame.look_up(getattr(frame.code.node.func, "value", frame.code.node))
         if facts.is_array(owner):
@@ -157,7 +157,7 @@ def _mismatch(
     elif callable(func):
         slots = slots_of(func, args, kwargs)
     else:
-        slots = [Slot(tensor, "input", role_of(operation, "input", tensor)) for tensor in tensors_in(args)]
+        slots = _slots(operation, "input", args)
     return (symptom, operation, slots) if slots or not is_generic else None
 
 
@@ -178,12 +178,12 @@ def _weights_in(frames: list[Frame]) -> list[Slot]:
 def _checked_by(frame: Frame) -> list[Slot]:
     """The tensors that a check in PyTorch's Python code was looking at."""
     named = frame.arguments()[1]
-    slots = [
-        Slot(tensor, name, role_of(frame.function, name, tensor))
-        for name, value in named.items()
-        for tensor in tensors_in([value])
-    ]
+    slots = [slot for name, value in named.items() for slot in _slots(frame.function, name, [value])]
     owner = named.get("self")
     if isinstance(owner, Module) and stored_attributes(owner):
         slots += [Slot(weight, "weight", Role.WEIGHT) for weight in parameters_of(owner)[:1]]
     return slots
+
+
+def _slots(operation: str, parameter: str, values: Iterable[Any]) -> list[Slot]:
+    return [Slot(tensor, parameter, role_of(operation, parameter, tensor)) for tensor in tensors_in(values)]

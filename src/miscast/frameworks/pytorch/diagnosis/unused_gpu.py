@@ -3,7 +3,6 @@
 import atexit
 import re
 import sys
-from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
@@ -25,31 +24,29 @@ _ANSWERING = ("torch.cuda", "torch.accelerator", "torch.mps", "miscast.framework
 _ASKS_FOR_THE_CPU = r"(?i)(?:\S*=|--?(?:\w+[-_])?)?cpu(?:[-_]only)?|--?(?:no|disable)[-_]?(?:cuda|gpu|mps|accel\w*)"
 
 
-@dataclass
-class _Seen:
-    questions: dict[Site, None] = field(default_factory=dict)
-    first_step: Site | None = None
-    has_stepped: bool = False
-    trains_elsewhere: bool = False
-
-
 def install(patches: Patches, kind: str) -> None:
     """The verdict waits for the end of the run, since a later model may yet use the GPU."""
-    seen = _Seen()
+    questions: dict[Site, None] = {}
+    has_stepped, first_cpu_step = False, None
 
     def asked(answer: Function) -> Any:
         if site := _users_question(sys._getframe(1)):
-            seen.questions[site] = None
+            questions[site] = None
         return answer()
 
     def stepped(optimizer: Optimizer, *_: object) -> None:
-        if not (torch.compiler.is_dynamo_compiling() or seen.trains_elsewhere or seen.has_stepped):
-            _note_step(seen, optimizer)
+        nonlocal has_stepped, first_cpu_step
+        if not (torch.compiler.is_dynamo_compiling() or has_stepped):
+            has_stepped = True
+            with guard.investigating():
+                places = {device_of(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+                first_cpu_step = here() if places == {"cpu"} else None
 
     def conclude() -> None:
         atexit.unregister(conclude)
-        with guard.investigating():
-            _report(kind, seen)
+        if questions and first_cpu_step:
+            with guard.investigating():
+                _report(kind, first_cpu_step, list(questions))
 
     if kind == "mps":
         patches.wrap(torch.backends.mps, "is_available", asked)
@@ -71,20 +68,10 @@ def _users_question(frame: FrameType | None) -> Site | None:
     return site_at(frame.f_code, frame.f_lasti, None)
 
 
-def _note_step(seen: _Seen, optimizer: Optimizer) -> None:
-    with guard.investigating():
-        seen.has_stepped, seen.first_step = True, here()
-        places = {device_of(parameter) for group in optimizer.param_groups for parameter in group["params"]}
-        seen.trains_elsewhere = places != {"cpu"}
-
-
-def _report(kind: str, seen: _Seen) -> None:
-    if not (seen.questions and seen.first_step) or seen.trains_elsewhere:
-        return
+def _report(kind: str, step: Site, questions: list[Site]) -> None:
     if any(re.fullmatch(_ASKS_FOR_THE_CPU, str(argument)) for argument in sys.argv[1:]):
         return
     if lineage.devices_seen() <= {"cpu", "meta", None} and (kind == "mps" or torch.cuda.device_count()):
         from miscast.model.facts import GpuUnused
 
-        stack = tuple(map(span_of, (seen.first_step, *seen.questions)))
-        active.host.judge(Evidence(GpuUnused(stack[1:]), "step", stack[:1]))
+        active.host.judge(Evidence(GpuUnused(tuple(map(span_of, questions))), "step", (span_of(step),)))
