@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
+from miscast.frameworks.common.patches import Patches
 from miscast.model.evidence import Evidence
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
@@ -40,17 +41,23 @@ class Host(Protocol):
         """Record the framework's version and the device that the program is offered."""
 
 
-class Adapter(Protocol):
+class Adapter:
     """Made as soon as the program has imported the framework."""
 
-    def __init__(self, host: Host) -> None: ...
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._patches = Patches()
 
-    def install(self) -> None: ...
+    def install(self) -> None:
+        raise NotImplementedError
 
-    def uninstall(self) -> None: ...
+    def uninstall(self) -> None:
+        self._patches.undo()
 
     def examine(self, error: BaseException) -> Evidence | None:
         """Evidence from the traceback of an uncaught error that no hook saw."""
+        return None
 
     def rank(self) -> int | None:
         """This process's rank, if it is part of a distributed job."""
+        return None

@@ -23,8 +23,9 @@ def watch_saves(patches: Patches) -> None:
         patches.wrap(np, name, _save)
 
 
-def offer(framework: str, array: Any) -> None:
-    """Call it where the framework fetches a tensor's values. Its own fetches, and ours, are no results."""
+def fetch(framework: str, original: Callable[[Any], Any], tensor: Any) -> Any:
+    """Wraps the framework's way of fetching a tensor's values. Its own fetches, and ours, are no results."""
+    array = original(tensor)
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and _package_of(frame) == "miscast":
         frame = frame.f_back
@@ -34,6 +35,7 @@ def offer(framework: str, array: Any) -> None:
         frame = frame.f_back
     if reader in _READERS and frame is not None and _package_of(frame) != "miscast":
         recording.recorder.offer("value", reader, partial(digest_of, array))
+    return array
 
 
 def _save(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -11,18 +12,13 @@ import jax
 import miscast
 from miscast.frameworks.common import guard
 from miscast.frameworks.common.active import serve
-from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.common.protocol import Host
-from miscast.frameworks.jax import internals
-from miscast.frameworks.jax.silent import SilentChecks
+from miscast.frameworks.common.protocol import Adapter
+from miscast.frameworks.jax import internals, silent
 from miscast.model.evidence import Evidence
 
 
-class JaxAdapter:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._patches = Patches()
-        self._is_described = False
+class JaxAdapter(Adapter):
+    _is_described = False
 
     def install(self) -> None:
         serve(self._host)
@@ -32,15 +28,17 @@ class JaxAdapter:
             return
         internals.hide_frames(os.path.dirname(miscast.__file__))
         self._patches.wrap(internals.traceback_util, "filter_traceback", self._before_filtering)
-        SilentChecks(on_use=self._describe).install(self._patches)
+        silent.install(self._patches, on_use=self._describe)
         if self._host.settings.keep_going:
             from miscast.frameworks.jax import retries
 
             retries.install(self._patches)
         if self._host.settings.recorded_calls is not None:
-            from miscast.frameworks.jax import results
+            from miscast.frameworks.common import readings
 
-            results.install(self._patches)
+            readings.watch_saves(self._patches)
+            array = internals.array.ArrayImpl  # its values reach Python through this property
+            self._patches.set(array, "_value", property(partial(readings.fetch, "jax", array._value.fget)))
 
     def uninstall(self) -> None:
         self._describe()

@@ -122,15 +122,11 @@ def _is_variable(part: Code) -> bool:
 
 def _paired(call: Code, args: Sequence[Any], kwargs: Mapping[str, Any], frame: Frame) -> list[Pair]:
     written, target = arguments(call), receiver(call)
-    if (
-        target is not None
-        and isinstance(node := target.node, ast.Subscript)
-        and getattr(node.value, "attr", "") == "at"
-    ):
-        assert isinstance(node.value, ast.Attribute)
-        written = [call.at(node.value.value), call.at(node.slice), *written[:1]]  # `x.at[index].set(values)`
-    elif target is not None and len(args) > len(written) and facts.is_array(frame.look_up(target.node)):
-        written = [target, *written]
+    match target and target.node:
+        case ast.Subscript(ast.Attribute(array, "at"), index):  # `x.at[index].set(values)`
+            written = [call.at(array), call.at(index), *written[:1]]
+        case ast.AST() as node if len(args) > len(written) and facts.is_array(frame.look_up(node)):
+            written = [call.at(node), *written]
     plain = next((at for at, each in enumerate(written) if isinstance(each.node, ast.Starred)), len(written))
     named = [(given, value) for name, value in kwargs.items() if (given := keyword(call, name)) is not None]
     return [*zip(written[:plain], args, strict=False), *named]

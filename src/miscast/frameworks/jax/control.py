@@ -1,6 +1,5 @@
 """Loops whose carry changes on its way through the body, and branches whose results differ."""
 
-import ast
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,12 +19,15 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import DtypeFault, ShapeFault
 from miscast.model.operands import Operand
 from miscast.model.origins import How
-from miscast.source import definitions
 from miscast.source.files import Code, code_at
+from miscast.source.flow import results_of
 from miscast.source.functions import has_side_effects, source_of
-from miscast.source.syntax import arguments, callee_name, keyword
+from miscast.source.syntax import argument, callee_name
 
-_STARTS = {"scan": (1, "init"), "while_loop": (2, "init_val"), "fori_loop": (3, "init_val")}
+_STARTS = {"scan": ("init", 1), "while_loop": ("init_val", 2), "fori_loop": ("init_val", 3)}
+
+Mismatch = tuple[int, Evidence]
+"""By leaf. The operands of a loop are the start, then the body's result. Those of branches are the result of each."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Body:
     function: Any
     closed: Any  # its jaxpr, which takes the constants first
     constants: list[Any]
-    results: Any  # their abstract values, as a flat tree
+    results: Any = None  # their abstract values, as a flat tree. A condition has a lone one
 
     def traced(self, arguments: list[Any], is_loop: bool = False) -> Traced:
         return Traced(self.closed.jaxpr, [*self.constants, *arguments], is_loop=is_loop)
@@ -44,8 +46,7 @@ class Body:
     def replay(self, casts: dict[int, str], *args: Any) -> Any:
         """What the function does, with some results cast, and without running its Python again."""
         results = core.eval_jaxpr(self.closed.jaxpr, (), *self.constants, *jax.tree.leaves(args))
-        converted = [facts.cast(result, casts[at]) if at in casts else result for at, result in enumerate(results)]
-        return self.results.update(converted).unflatten()
+        return results[0] if self.results is None else self.results.update(facts.cast_some(results, casts)).unflatten()
 
     def takes(self, position: int, dtype: str) -> bool:
         """Whether the trace holds for an argument of this dtype, because all it does with it is cast it to that."""
@@ -54,12 +55,6 @@ class Body:
         uses = [equation for equation in jaxpr.eqns if any(each is variable for each in equation.invars)]
         is_cast = all(use.primitive.name == "convert_element_type" and use.params["new_dtype"] == dtype for use in uses)
         return is_cast and not any(result is variable for result in jaxpr.outvars)
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    evidence: Evidence  # of a loop: the start, then the body's result. Of branches: the result of each
-    leaf: int
 
 
 @dataclass(frozen=True)
@@ -90,14 +85,13 @@ def mismatches(failure: Failure) -> Iterator[Mismatch]:
 
 def loop_of(failure: Failure) -> Loop:
     frame = failure.frame_of("scan", "while_loop")
-    assert frame is not None
     named, condition = frame.variables, None
     if frame.function == "scan":
         start, body = named["init_flat"], Body("body", named["f"], named["jaxpr"], named["consts"], named["out_avals"])
     else:
         start = named["init_val_flat"]
         body = Body("body", named["body_fun"], named["body_jaxpr"], named["body_consts"], named["body_out_avals"])
-        condition = Body("condition", named["cond_fun"], named["cond_jaxpr"], named["cond_consts"], _Single())
+        condition = Body("condition", named["cond_fun"], named["cond_jaxpr"], named["cond_consts"])
     outer = failure.inside[failure.inside.index(frame) :][:4]
     counted = next((each for each in outer if each.function == "fori_loop"), None)
     functions = [counted.variables["body_fun"]] if counted else [body.function, condition and condition.function]
@@ -107,7 +101,6 @@ def loop_of(failure: Failure) -> Loop:
 
 def branches_of(failure: Failure) -> tuple[list[Body], list[Any]]:
     frame = failure.frame_of("cond", "_switch_internal")
-    assert frame is not None
     named = frame.variables
     if frame.function == "cond":
         results = {"true": named["out_avals"], "false": named["false_out_avals"]}
@@ -123,20 +116,8 @@ def branches_of(failure: Failure) -> tuple[list[Body], list[Any]]:
     return [Body(*part) for part in parts], list(named["args"])
 
 
-class _Single:
-    """Stands for the flat tree of a lone result."""
-
-    def update(self, values: list[Any]) -> "_Single":
-        self._value = values[0]
-        return self
-
-    def unflatten(self) -> Any:
-        return self._value
-
-
 def _of_a_loop(failure: Failure) -> Iterator[Mismatch]:
     loop, scanning = loop_of(failure), failure.frame_of("scan", "while_loop")
-    assert scanning is not None
     traced = loop.body.traced([*loop.start, *scanning.variables.get("xs_flat", ())], is_loop=True)
     prefix = (0,) if scanning.function == "scan" and not loop.is_counted else ()
     demand = "what the body returns is the next step's carry, so it must have the dtype and shape of the first"
@@ -154,7 +135,7 @@ def _of_a_loop(failure: Failure) -> Iterator[Mismatch]:
         if isinstance(evidence.facts, DtypeFault) and not loop.can_replay(leaf, operands[1].dtype) and not loop.is_pure:
             refusal = "the loop would have to be traced again, and its body has side effects"
             evidence = replace(evidence, no_retry=refusal)
-        yield Mismatch(evidence, leaf)
+        yield leaf, evidence
 
 
 def _of_branches(failure: Failure) -> Iterator[Mismatch]:
@@ -168,7 +149,7 @@ def _of_branches(failure: Failure) -> Iterator[Mismatch]:
                 scene.with_history(_result(scene, result, branch.name, branch.function, facts.keys_of(path)), result)
                 for branch, result in zip(branches, results, strict=True)
             )
-            yield Mismatch(_evidence(scene, failure, operands, follows=True), leaf)
+            yield leaf, _evidence(scene, failure, operands, follows=True)
 
 
 def _scene(failure: Failure, values: list[Any], demand: str) -> Scene | None:
@@ -203,22 +184,16 @@ def _is_placeholder(operand: Operand) -> bool:
 def _start(scene: Scene, value: Any, path: facts.Keys) -> Operand:
     operand = scene.describe(value, "first carry")
     caller = next((frame for frame in scene.outside if frame.is_users), None)
-    if (call := caller and caller.code) and (name := callee_name(call.node)) in _STARTS:
-        position, parameter = _STARTS[name or ""]
-        if (code := keyword(call, parameter) or next(iter(arguments(call)[position:]), None)) is not None:
-            return callsite.at(operand, code, path)
+    call = caller and caller.code
+    if call and (start := _STARTS.get(callee_name(call.node) or "")) and (code := argument(call, *start)):
+        return callsite.at(operand, code, path)
     return callsite.locate(callsite.callsite(scene.outside, (), {}), operand, scene.graph.aliases(value))
 
 
 def _result(scene: Scene, value: Any, of: str, function: Any, path: facts.Keys) -> Operand:
     operand, sources = scene.describe(value, f"{of}'s result"), _sources(function)
-    if len(sources) != 1:
-        return operand
-    code = sources[0]
-    if isinstance(code.node, ast.Lambda):
-        return callsite.at(operand, code.at(code.node.body), path)
-    returned = [each.node.value for each in definitions.walk_scope(code) if isinstance(each.node, ast.Return)]
-    return callsite.at(operand, code.at(returned[0]), path) if len(returned) == 1 and returned[0] else operand
+    returned = results_of(sources[0]) if len(sources) == 1 else []
+    return callsite.at(operand, returned[0], path) if len(returned) == 1 else operand
 
 
 def _sources(function: Any, depth: int = 3) -> list[Code]:

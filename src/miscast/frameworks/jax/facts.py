@@ -91,6 +91,13 @@ def cast(value: Any, dtype: str) -> Any:
     return jax.lax.convert_element_type(value, jax.numpy.dtype(dtype))
 
 
+def cast_some(tree: Any, casts: dict[int, str]) -> Any:
+    """`casts` are by the position of the leaf."""
+    leaves, structure = jax.tree.flatten(tree)
+    converted = [cast(leaf, casts[at]) if at in casts else leaf for at, leaf in enumerate(leaves)]
+    return jax.tree.unflatten(structure, converted)
+
+
 def put_beside(value: Any, other: Any) -> Any:
     """A copy on the other array's device, or on each of its devices."""
     sharding = beneath(other).sharding

@@ -18,6 +18,7 @@ from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import DeviceFault, DtypeFault, Facts, ShapeFault
 from miscast.model.operands import Role
 from miscast.model.verdicts import Conversion, Repair
+from miscast.source.frames import Frame
 from miscast.source.handlers import Fate, fate_of
 
 _ERRORS = (TypeError, ValueError, IndexError, NotImplementedError)
@@ -37,9 +38,9 @@ def examine(error: BaseException) -> Evidence | None:
     if not failure.inside:
         return _of_a_library(failure)
     if control.is_mismatch(failure):
-        evidence = next((mismatch.evidence for mismatch in control.mismatches(failure)), None)
+        evidence = next((each for _, each in control.mismatches(failure)), None)
     else:
-        frame = failure.frame_of("value_and_grad_f", "jacfun") if is_of_a_gradient(failure) else None
+        frame = _differentiating(failure)
         call = calls.call_in(frame) if frame else calls.failed_call(failure)
         evidence = evidence_of(failure, call, slots_of(failure, call)) if call else None
     return evidence and replace(evidence, no_retry=ONLY_ONCE)
@@ -62,6 +63,11 @@ def is_of_a_gradient(failure: Failure) -> bool:
     return failure.raiser.startswith(("_check_input_dtype_", "_check_scalar"))
 
 
+def _differentiating(failure: Failure) -> Frame | None:
+    frames = failure.inside if is_of_a_gradient(failure) else ()
+    return next((frame for frame in frames if frame.function in ("value_and_grad_f", "jacfun")), None)
+
+
 def is_of_a_selector(failure: Failure) -> bool:
     """The index of a `switch` and the bounds of a `fori_loop` are checked before anything is traced."""
     return failure.raiser in ("switch", "fori_loop")
@@ -74,7 +80,7 @@ def is_of_a_tangent(failure: Failure) -> bool:
 
 def slots_of(failure: Failure, call: Call) -> list[Slot]:
     symptom = _symptom_of(failure.error)
-    if frame := is_of_a_gradient(failure) and failure.frame_of("value_and_grad_f", "jacfun"):
+    if frame := _differentiating(failure):
         if symptom is ShapeFault:
             return [Slot(frame.variables["ans"], "output")] if facts.is_array(frame.variables.get("ans")) else []
         chosen = frame.variables["argnums"]

@@ -6,6 +6,7 @@ from typing import Any
 
 _NEEDED = {
     "api": ("value_and_grad", "jacfwd", "jacrev"),
+    "array": ("ArrayImpl",),
     "core": ("Literal", "ShapeDtypeStruct", "Tracer", "eval_context", "eval_jaxpr", "typeof"),
     "distributed": ("global_state",),
     "dtypes": ("canonicalize_value",),
@@ -30,6 +31,7 @@ def _module(name: str) -> Any:
 
 
 api = _module("api")
+array = _module("array")
 array_constructors = _module("numpy.array_constructors")
 conditionals = _module("lax.control_flow.conditionals")
 core = _module("core")
@@ -59,15 +61,6 @@ def hide_frames(folder: str) -> None:
     for module in (traceback_util, _module("source_info_util")):
         if folder not in module._exclude_paths:
             module.register_exclusion(folder)
-
-
-def array_classes() -> tuple[type, type]:
-    return _module("array").ArrayImpl, core.Tracer
-
-
-def fetching_property() -> tuple[type, str]:
-    """The property through which an array's values reach Python."""
-    return _module("array").ArrayImpl, "_value"
 
 
 def process_rank() -> int | None:

@@ -60,7 +60,9 @@ def _convert(weights: list[Entry], beside: Any, value: Any) -> Any:
     dtype = facts.canonical(data.dtype if "key" in str(data.dtype) else fitting_dtype(str(data.dtype), weights))
     if isinstance(data, np.ndarray):
         if dtypes.is_integer(dtype) and (damage := damage_from(data, dtype)):
-            raise ValueError(f"{damage.before} does not fit {dtype}, the widest that JAX has without `jax_enable_x64`")
+            raise ValueError(
+                f"{damage.before[0]} does not fit {dtype}, the widest that JAX has without `jax_enable_x64`"
+            )
         data = jax.numpy.asarray(data, dtype)
     elif str(data.dtype) != dtype:
         data = data.astype(dtype)

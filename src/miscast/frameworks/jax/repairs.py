@@ -13,7 +13,7 @@ from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.internals import BOUNDARY
 from miscast.frameworks.jax.stacks import Failure, is_jax
 from miscast.model.evidence import Evidence
-from miscast.model.verdicts import Repair
+from miscast.model.verdicts import Conversion, Repair
 from miscast.source.frames import traceback_frames
 
 Function = Callable[..., Any]
@@ -70,7 +70,7 @@ class Repairs:
         repair = self._judge(self._evidence(failure, call, slots)) if call and is_passed else None
         if repair is None:
             return None
-        moved = {id(slots[each.operand].value): _moved(slots, each.operand, each.device) for each in repair.conversions}
+        moved = {id(slots[each.operand].value): _converted(slots, each) for each in repair.conversions}
 
         def again() -> Any:
             results = list(hook(traced, [moved.get(id(each), each) for each in flat], *rest, **kwargs))
@@ -84,11 +84,11 @@ class Repairs:
         if failure is None or not control.is_mismatch(failure):
             return self.operation(hook, args, kwargs) if failure and failures.is_of_a_selector(failure) else None
         casts: dict[int, dict[int, str]] = {}  # for each side, by leaf
-        for mismatch in control.mismatches(failure):
-            if (repair := self._judge(mismatch.evidence)) is None:
+        for leaf, evidence in control.mismatches(failure):
+            if (repair := self._judge(evidence)) is None:
                 return None
             for each in repair.conversions:
-                casts.setdefault(each.operand, {})[mismatch.leaf] = each.dtype or ""
+                casts.setdefault(each.operand, {})[leaf] = each.dtype or ""
         if not casts:
             return None
         given = signature(hook).bind(*args, **kwargs)
@@ -109,14 +109,7 @@ class Repairs:
         repair = self._judge(self._evidence(failure, call, slots))
         if repair is None:
             return None
-        converted = {
-            slots[each.operand].position: (
-                facts.cast(slots[each.operand].value, each.dtype)
-                if each.dtype
-                else _moved(slots, each.operand, each.device)
-            )
-            for each in repair.conversions
-        }
+        converted = {slots[each.operand].position: _converted(slots, each) for each in repair.conversions}
         run, restored = call.with_leaves(converted).run, repair.result_dtype
         return run if restored is None else lambda: jax.tree.map(partial(facts.cast, dtype=restored), run())
 
@@ -132,26 +125,22 @@ class Repairs:
 
 def _mend_loop(given: Kwargs, loop: control.Loop, starts: dict[int, str], results: dict[int, str]) -> None:
     start, body = ("init", "f") if "init" in given else ("init_val", "body_fun")
-    leaves = [facts.cast(leaf, starts[at]) if at in starts else leaf for at, leaf in enumerate(loop.start)]
-    given[start] = jax.tree.unflatten(jax.tree.structure(given[start]), leaves)
+    given[start] = jax.tree.unflatten(jax.tree.structure(given[start]), facts.cast_some(loop.start, starts))
     if all(loop.can_replay(*cast) for cast in starts.items()):
         given[body] = partial(loop.body.replay, results)
         if loop.condition is not None:
             given["cond_fun"] = partial(loop.condition.replay, {})
     elif results:
-        given[body] = partial(_with_casts, given[body], results)
+        step = given[body]
+        given[body] = lambda *args: facts.cast_some(step(*args), results)
 
 
-def _with_casts(function: Function, casts: dict[int, str], *args: Any) -> Any:
-    leaves, structure = jax.tree.flatten(function(*args))
-    return jax.tree.unflatten(
-        structure, [facts.cast(leaf, casts[at]) if at in casts else leaf for at, leaf in enumerate(leaves)]
-    )
-
-
-def _moved(slots: list[Slot], position: int, device: str | None) -> Any:
-    anchor = next(slot.value for slot in slots if facts.device_of(slot.value) == device)
-    return facts.put_beside(slots[position].value, anchor)
+def _converted(slots: list[Slot], conversion: Conversion) -> Any:
+    value = slots[conversion.operand].value
+    if conversion.dtype:
+        return facts.cast(value, conversion.dtype)
+    anchor = next(slot.value for slot in slots if facts.device_of(slot.value) == conversion.device)
+    return facts.put_beside(value, anchor)
 
 
 def _signature(slot: Slot) -> object:

@@ -40,7 +40,8 @@ def install(patches: Patches) -> None:
     shared: list[tuple[Any, str]] = [(jax.numpy.ufunc, "__call__")]
     shared += [(internals.indexing, "rewriting_take"), (internals.scatter, "_scatter_update")]
     shared += [(getattr(jax.lax, primitive), "bind") for primitive in _REDUCERS.values()]
-    shared += [(kind, f"__{name}__") for kind in internals.array_classes() for name in _OPERATORS]
+    array_classes = internals.array.ArrayImpl, internals.core.Tracer
+    shared += [(kind, f"__{name}__") for kind in array_classes for name in _OPERATORS]
     for owner, name in shared:
         patches.set(owner, name, _hook(getattr(owner, name), "inner_operation"))
     patches.set(internals.pjit, "_run_python_pjit", _hook(internals.pjit._run_python_pjit, "jitted_call"))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
+from pathlib import PurePath
 from types import FrameType
 from typing import Any
 
@@ -30,8 +31,8 @@ class Failure:
     def raiser(self) -> str:
         return self.inside[0].function if self.inside else ""
 
-    def frame_of(self, *functions: str) -> Frame | None:
-        return next((frame for frame in self.inside if frame.function in functions), None)
+    def frame_of(self, *functions: str) -> Frame:
+        return next(frame for frame in self.inside if frame.function in functions)
 
 
 def failure_of(error: BaseException) -> Failure:
@@ -76,10 +77,6 @@ def place_of(traceback: Any) -> Place:
     users = [(code, offset) for code, offset in positions if IS_USER_FILE[code.co_filename]]
     before = takewhile(lambda position: not IS_USER_FILE[position[0].co_filename], positions)
     in_layer = any(
-        code.co_name in ("call", "__call__") and "/jax/" not in _posix(code.co_filename) for code, _ in before
+        code.co_name in ("call", "__call__") and "jax" not in PurePath(code.co_filename).parts for code, _ in before
     )
     return Place(tuple(span_of(Site(code, offset, None)) for code, offset in users[:MAX_CALLERS]), in_layer)
-
-
-def _posix(path: str) -> str:
-    return path.replace("\\", "/")

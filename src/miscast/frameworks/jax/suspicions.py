@@ -15,7 +15,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import Facts, Narrowed, Truncated
 from miscast.model.operands import Operand, Role
 from miscast.source.frames import live_frames
-from miscast.source.syntax import arguments, callee_name, keyword
+from miscast.source.syntax import argument, callee_name
 
 _CONSTRUCTORS = ("array", "asarray")
 
@@ -28,7 +28,7 @@ def narrowed(data: Any, loss: Loss) -> Evidence | None:
     call = outside[0].code if outside and outside[0].is_users else None
     asked = None
     if call is not None and callee_name(call.node) in _CONSTRUCTORS:
-        asked = keyword(call, "dtype") or next(iter(arguments(call)[1:]), None)
+        asked = argument(call, "dtype", 1)
     is_implicit = loss.after == facts.canonical(loss.before)
     if asked is None and not is_implicit:
         return None  # a library chose this dtype, and 64-bit mode would not change that

@@ -8,17 +8,13 @@ from typing import Any
 import keras
 
 from miscast.frameworks.common import active
-from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.common.protocol import Host
+from miscast.frameworks.common.protocol import Adapter
 from miscast.model.evidence import Evidence
 from miscast.model.shortfalls import Shortfall
 
 
-class KerasAdapter:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._patches = Patches()
-        self._examine: Callable[[BaseException], Evidence | None] = lambda error: None
+class KerasAdapter(Adapter):
+    _inputs: Any = None
 
     def install(self) -> None:
         if not getattr(keras, "__version__", "").startswith("3."):
@@ -34,9 +30,8 @@ class KerasAdapter:
 
             results.install(patches)
         if settings.track:
-            inputs = Inputs()
-            inputs.install(patches)
-            self._examine = inputs.examine
+            self._inputs = Inputs()
+            self._inputs.install(patches)
         if (limit := settings.max_batches) is not None:
             planned = EpochIterator.num_batches.fget
             patches.wrap(EpochIterator, "_enumerate_iterator", partial(_short_epoch, limit, planned))
@@ -44,14 +39,8 @@ class KerasAdapter:
                 EpochIterator, "num_batches", property(lambda epoch: planned(epoch) and min(planned(epoch), limit))
             )
 
-    def uninstall(self) -> None:
-        self._patches.undo()
-
     def examine(self, error: BaseException) -> Evidence | None:
-        return self._examine(error)
-
-    def rank(self) -> int | None:
-        return None
+        return self._inputs.examine(error) if self._inputs else None
 
 
 def _short_epoch(

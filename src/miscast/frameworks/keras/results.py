@@ -10,30 +10,28 @@ import numpy as np
 from miscast.frameworks.common import recording
 from miscast.frameworks.common.digests import digest_of
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.common.recording import Recorder
 from miscast.model.results import Digest
 
 
 def install(patches: Patches) -> None:
-    recorder = recording.recorder
-    patches.wrap(keras.Model, "fit", partial(_fit, recorder))
+    patches.wrap(keras.Model, "fit", _fit)
     for name in ("predict", "evaluate"):
-        patches.wrap(keras.Model, name, partial(_infer, recorder))
+        patches.wrap(keras.Model, name, _infer)
 
 
-def _fit(recorder: Recorder, fit: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _fit(fit: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
     history = fit(model, *args, **kwargs)
     for loss in getattr(history, "history", {}).get("loss", ()):
-        recorder.offer("loss", "fit", partial(digest_of, loss, model.compute_dtype))
-    recorder.offer("parameters", "fit", partial(_norms, model))
+        recording.recorder.offer("loss", "fit", partial(digest_of, loss, model.compute_dtype))
+    recording.recorder.offer("parameters", "fit", partial(_norms, model))
     return history
 
 
-def _infer(recorder: Recorder, method: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _infer(method: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = method(model, *args, **kwargs)
     for part in keras.tree.flatten(result):
         if isinstance(part, (np.ndarray, float)):
-            recorder.offer("value", method.__name__, partial(digest_of, part, model.compute_dtype))
+            recording.recorder.offer("value", method.__name__, partial(digest_of, part, model.compute_dtype))
     return result
 
 

@@ -26,6 +26,8 @@ from miscast.source.functions import has_side_effects
 Function = Callable[..., Any]
 Places = Callable[[Code], Sequence[Code | None]]
 
+_AT_MOST_ONE_OUTPUT = (tf.Tensor, tf.TensorArray, type(None))
+
 
 class _Agreed(threading.local):
     """AutoGraph checks dtypes before TensorFlow does. What was agreed at the first check is done at the second."""
@@ -70,11 +72,14 @@ def _agree(error: Exception, first: Slot, second: Slot, places: Places, fault: s
     return repair.conversions[0].dtype if repair else None
 
 
-def _agree_early(error: Exception, first: Slot, second: Slot, places: Places, fault: str) -> bool:
-    dtype = _agree(error, first, second, places, fault)
-    if dtype is not None:
+def _verify_early(verify: Callable[[], None], first: Slot, second: Slot, places: Places, fault: str) -> None:
+    try:
+        verify()
+    except TypeError as error:
+        dtype = _agree(error, first, second, places, fault)
+        if dtype is None:
+            raise
         _agreed.dtypes[frozenset(schemas.dtype_of(slot.value) for slot in (first, second))] = dtype
-    return dtype is not None
 
 
 _BRANCHES = "both branches must give the same dtype"
@@ -83,12 +88,8 @@ _SIDE_EFFECTS = "the loop would have to be traced again, and its function has si
 
 
 def _verify_branches(verify: Function, name: str, main: Any, other: Any) -> None:
-    try:
-        verify(name, main, other)
-    except TypeError as error:
-        slots = Slot("first branch", main), Slot("second branch", other)
-        if not _agree_early(error, *slots, lambda code: branches.of_statement(code, name), _BRANCHES):
-            raise
+    slots = Slot("first branch", main), Slot("second branch", other)
+    _verify_early(partial(verify, name, main, other), *slots, lambda code: branches.of_statement(code, name), _BRANCHES)
 
 
 def _check_branches(check: Function, kind: int, graphs: Sequence[Any]) -> None:
@@ -121,13 +122,9 @@ def _places_of_output(returned: Any, at: int, call: Code) -> Sequence[Code | Non
     """A graph's outputs are what its function returned, flattened and without `None`."""
     if isinstance(returned, tf.Tensor):
         return branches.of_call(call, None)
-    if not isinstance(returned, (list, tuple)) or not all(_is_one_output(each) or each is None for each in returned):
+    if not isinstance(returned, (list, tuple)) or not all(isinstance(each, _AT_MOST_ONE_OUTPUT) for each in returned):
         return ()
     return branches.of_call(call, [position for position, each in enumerate(returned) if each is not None][at])
-
-
-def _is_one_output(value: Any) -> bool:
-    return isinstance(value, (tf.Tensor, tf.TensorArray))
 
 
 def _cast_output(graph: Any, at: int, dtype: str | None) -> None:
@@ -139,12 +136,9 @@ def _cast_output(graph: Any, at: int, dtype: str | None) -> None:
 
 
 def _verify_loop_variable(verify: Function, name: str, check: bool, first: Any, entry: Any, *rest: Any) -> None:
-    try:
-        verify(name, check, first, entry, *rest)
-    except TypeError as error:
-        slots = Slot("value before the loop", entry), Slot("value after one round", rest[0])
-        if not _agree_early(error, *slots, lambda code: branches.of_loop(code, name), _LOOP):
-            raise
+    slots = Slot("value before the loop", entry), Slot("value after one round", rest[0])
+    checks = partial(verify, name, check, first, entry, *rest)
+    _verify_early(checks, *slots, lambda code: branches.of_loop(code, name), _LOOP)
 
 
 def _loop(loop: Function, cond: Any, body: Any, loop_vars: Any, *args: Any, **kwargs: Any) -> Any:
@@ -155,11 +149,7 @@ def _loop(loop: Function, cond: Any, body: Any, loop_vars: Any, *args: Any, **kw
     # `do_not_convert` would also stop AutoGraph from converting the functions that the body calls.
     @autograph_artifact  # type: ignore[untyped-decorator]
     def watched_body(*entries: Any) -> Any:
-        flat = tf.nest.flatten(entries)
-        for entry, initial in zip(flat, start, strict=False) if len(flat) == len(start) else ():
-            tags.put(entry, tags.carried_by(initial))
-        results = body(*entries)
-        return _mend_round(start, entries, results) if len(flat) == len(start) else results
+        return _mend_round(start, entries, body(*_tagged(entries, start)))
 
     for _ in start:
         try:
@@ -179,7 +169,7 @@ def _tagged(results: Any, start: list[Any]) -> Any:
 def _mend_round(start: list[Any], variables: tuple[Any, ...], results: Any) -> Any:
     """Casts what the round gives, or else the value in `start`, for which the loop is traced again."""
     entries, exits = tf.nest.flatten(variables), tf.nest.flatten(results)
-    pairs = zip(entries, exits, strict=True) if len(exits) == len(entries) else ()
+    pairs = zip(entries, exits, strict=True) if len(exits) == len(entries) == len(start) else ()
     for at, (entry, after) in enumerate(pairs):
         if not (isinstance(entry, tf.Tensor) and isinstance(after, tf.Tensor)) or entry.dtype == after.dtype:
             continue

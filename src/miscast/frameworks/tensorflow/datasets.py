@@ -87,14 +87,11 @@ def _components(dataset: Any) -> Components | None:
 def _sliced(path: KeyPath, tensor: Any) -> Link | None:
     """Narrows a conversion by `from_tensor_slices((x, y))` down to the `x` or the `y`."""
     chain = tags.link_of(tensor)
-    stack = chain.stack() if chain is not None and chain.how is How.CONVERTED else ()
+    if chain is None or chain.how is not How.CONVERTED or chain.operation == ARRAY:
+        return chain
+    stack = chain.stack()
     call = code_at(stack[0]) if stack else None
-    if (
-        chain is None
-        or chain.operation == ARRAY
-        or call is None
-        or callee_name(call.node) not in ("from_tensor_slices", "from_tensors")
-    ):
+    if call is None or callee_name(call.node) not in ("from_tensor_slices", "from_tensors"):
         return chain
     part = part_of(arguments(call)[0], path) if arguments(call) else None
     return chain if part is None else link(How.CONVERTED, ARRAY, (part.span, *stack), chain.dtype, None)

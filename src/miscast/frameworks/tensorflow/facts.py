@@ -1,7 +1,6 @@
 """Plain facts about a live tensor, variable or array."""
 
 import ast
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from miscast.frameworks.common import arrays
-from miscast.frameworks.common.lineage import steps_of
+from miscast.frameworks.common.lineage import Link, steps_of
 from miscast.frameworks.tensorflow import schemas, tags
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model import dtypes
@@ -45,12 +44,12 @@ def describe(slot: Slot) -> Operand:
         container="array" if arrays.is_array(value) else "tensor",
         values=None if role is Role.WEIGHT else values_of(value),
         is_whole=_is_whole(value),
-        history=as_written(steps_of(tags.link_of(value))),
+        history=history_of(tags.link_of(value)),
     )
 
 
-def as_written(steps: Iterable[Step]) -> tuple[Step, ...]:
-    return tuple(map(_as_written, steps))
+def history_of(chain: Link | None) -> tuple[Step, ...]:
+    return tuple(map(_as_written, steps_of(chain)))
 
 
 def shape_of(value: Any) -> Shape | None:

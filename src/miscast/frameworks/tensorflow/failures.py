@@ -8,7 +8,10 @@ from typing import Any
 from miscast.frameworks.common import active, evidence_cache, guard
 from miscast.frameworks.tensorflow import facts, schemas, tags
 from miscast.frameworks.tensorflow.schemas import Slot
-from miscast.model.evidence import Evidence
+from miscast.model.contracts import Contract
+from miscast.model.evidence import ONLY_ONCE, Evidence
+from miscast.model.facts import WrongDeclaration
+from miscast.model.places import Span
 from miscast.model.verdicts import Repair
 from miscast.source.frames import Frame, live_frames
 from miscast.source.handlers import Fate, fate_of, unrepairable_if_kept
@@ -57,6 +60,11 @@ def warn(build: Build) -> None:
     """Report a call that raised nothing. Its evidence is gathered once for each place."""
     if evidence := evidence_cache.recall((here_with_callers(),), lambda: build(live_frames())):
         active.host.judge(evidence)
+
+
+def misdeclared(contract: Contract, operation: str, stack: tuple[Span, ...], **more: Any) -> Evidence:
+    """For a declaration that cannot be corrected while the program runs. `more` are facts of `WrongDeclaration`."""
+    return Evidence(WrongDeclaration(contract, **more), operation, stack, framework="tensorflow", no_retry=ONLY_ONCE)
 
 
 def conversions(repair: Repair, slots: Sequence[Slot]) -> list[tuple[Slot, Any]]:

@@ -29,6 +29,7 @@ from miscast.source.syntax import callee_name
 
 _AUTOGRAPH = "tensorflow.python.autograph."
 _GENERATED_PARTS = ("loop_body", "loop_test", "if_body", "else_body")
+_UNCHANGING = (ast.Name, ast.Attribute, ast.Tuple, ast.List)
 _WRAPPERS = ("error_handler", "op_dispatch_handler", "wrapper")
 
 
@@ -159,17 +160,10 @@ def _traced(operand: Operand, stack: tuple[Span, ...]) -> Operand:
         return replace(operand, history=(Step(How.CONVERTED, ARRAY, operand.dtype, None, (start.span,)),))
     hops = Tracer(stack).back_from(start, operand.path)
     if not history or (history[0].operation == tags.NUMBER and history[0].how is not How.MADE):
-        number = next((hop.code for hop in _while_unchanged(hops) if _is_number(hop.code, operand.dtype)), None)
-        if number is not None:
-            history = (Step(How.MADE, tags.NUMBER, operand.dtype, None, (number.span,)),)
+        made = next((hop.code for hop in hops if not isinstance(hop.code.node, _UNCHANGING)), None)
+        if made is not None and _is_number(made, operand.dtype):
+            history = (Step(How.MADE, tags.NUMBER, operand.dtype, None, (made.span,)),)
     return replace(operand, history=history)
-
-
-def _while_unchanged(hops: Iterator[Any]) -> Iterator[Any]:
-    for hop in hops:
-        yield hop
-        if not isinstance(hop.code.node, (ast.Name, ast.Attribute, ast.Tuple, ast.List)):
-            return
 
 
 def _is_number(code: Code, dtype: str) -> bool:

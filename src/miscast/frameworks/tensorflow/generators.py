@@ -11,18 +11,27 @@ from tensorflow.python.data.ops import from_generator_op
 from tensorflow.python.data.util import nest
 
 from miscast.frameworks.common import active, arrays, guard
+from miscast.frameworks.common.lineage import Link, link
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.tensorflow import callbacks, datasets, facts, keras_feeds, schemas
+from miscast.frameworks.tensorflow import callbacks, datasets, facts, schemas, tags
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import Coerced, Declared, WrongDeclaration
+from miscast.model.origins import ARRAY, How
 from miscast.model.places import Span
 from miscast.model.stored import KeyPath
-from miscast.source.frames import Frame
+from miscast.source.definitions import ELEMENT
+from miscast.source.files import Code
+from miscast.source.flow import Tracer
+from miscast.source.frames import Frame, live_frames, user_stack
 from miscast.source.ownership import IS_USER_FILE
+from miscast.source.syntax import argument, callee_name
 
 _ERROR = "`generator` yielded an element"
 _NOT_TEXT = "Unsupported object type"  # NumPy makes objects of anything, which are refused later
+
+_ADAPTERS = ("py_dataset_adapter", "generator_data_adapter")
+_PASSES = ("fit", "evaluate", "predict")
 
 
 def install(patches: Patches) -> None:
@@ -34,7 +43,7 @@ def _from_generator(make: Callable[..., Any], generator: Any, *args: Any, **kwar
     if not stack:
         dataset = make(generator, *args, **kwargs)
         with guard.investigating():
-            keras_feeds.tag(dataset)
+            _tag_keras_feed(dataset)
         return dataset
 
     def watched(*given: Any) -> Iterator[Any]:
@@ -125,3 +134,34 @@ def _structure_of(value: Any) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(_structure_of, value))})"
     return "a list" if isinstance(value, list) else "tensor"
+
+
+def _tag_keras_feed(dataset: Any) -> None:
+    """Origins for the dataset that Keras makes of a `PyDataset` or a generator, read from the source that feeds it."""
+    frames = live_frames()
+    depth = next((at for at, frame in enumerate(frames) if frame.is_users), 0)
+    inner, call = frames[:depth], frames[depth].code
+    is_fed = any(frame.module.startswith("keras.") and frame.module.endswith(_ADAPTERS) for frame in inner)
+    if not is_fed or call is None or callee_name(call.node) not in _PASSES:
+        return
+    fit = next((frame.variables for frame in inner if frame.function == "fit"), None)
+    # Keras keeps the iterator of the training data in a variable as soon as it has made it.
+    is_validation = fit is not None and "epoch_iterator" in fit
+    given = argument(call, "validation_data", 7) if is_validation else argument(call, "x", 0)
+    specs, known = list(datasets.leaves(dataset.element_spec)), datasets.links_of(dataset)
+    if given is not None and len(specs) == len(known):
+        stack = user_stack(frames)
+        found = (_returned(given, *each, stack) or before for each, before in zip(specs, known, strict=True))
+        tags.put(dataset._variant_tensor_attr, tuple(found))
+
+
+def _returned(feed: Code, path: KeyPath, spec: Any, stack: tuple[Span, ...]) -> Link | None:
+    """The one expression that gives the component."""
+    if not isinstance(spec, tf.TensorSpec):
+        return None
+    tracer = Tracer(stack)
+    hops = tracer.back_from(feed, (ELEMENT, *path), lambda hop: not hop.path)
+    values = [hop.code for hop in hops if not hop.path]
+    if len(values) != 1:
+        return None
+    return link(How.CONVERTED, ARRAY, (values[0].span, *stack), spec.dtype.name, None)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from miscast.frameworks.common.array_inventory import numbers_in
 from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.inventory import Convert, fitting_dtype, one_device
-from miscast.frameworks.tensorflow import tags
+from miscast.frameworks.tensorflow import facts, tags
 from miscast.model.inventory import Entry
 from miscast.model.origins import Step
 
@@ -43,8 +43,7 @@ def converter_for(weights: list[Entry], tensors: Iterable[Any] = ()) -> Convert:
 
 
 def _entry(path: str, value: Any, kind: str) -> Entry:
-    shape = None if value.shape.rank is None else tuple(value.shape.as_list())
-    return Entry(path, value.dtype.name, shape, None if kind == "spec" else _device_of(value), kind)
+    return Entry(path, value.dtype.name, facts.shape_of(value), None if kind == "spec" else _device_of(value), kind)
 
 
 def _device_of(value: Any) -> str | None:
@@ -75,12 +74,7 @@ def _convert(weights: list[Entry], device: str | None, value: Any) -> Any:
     if data is None or data.dtype.name in ("string", "resource", "variant"):
         return value
     dtype = fitting_dtype(data.dtype.name, weights)
-    if (
-        data is value
-        and isinstance(value, _TENSORS)
-        and data.dtype.name == dtype
-        and _device_of(data) in (device, None)
-    ):
+    if isinstance(value, _TENSORS) and data.dtype.name == dtype and _device_of(data) in (device, None):
         return value
     with tf.device(device and (device if ":" in device else f"{device}:0")):
         return tf.identity(tf.cast(tf.convert_to_tensor(data), dtype))

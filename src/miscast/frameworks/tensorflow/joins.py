@@ -9,7 +9,6 @@ import tensorflow as tf
 from tensorflow.python.data.ops import concatenate_op, directed_interleave_op
 from tensorflow.python.data.util import nest
 
-from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.common.trial_casts import all_towards
 from miscast.frameworks.tensorflow import datasets, facts, failures
@@ -72,7 +71,7 @@ def _evidence(parts: Sequence[Any], at: int, frames: list[Frame]) -> Evidence:
     operands: list[Operand] = []
     for number, part in enumerate(parts, 1):
         (path, spec), links = list(datasets.leaves(part.element_spec))[at], datasets.links_of(part)
-        history = facts.as_written(steps_of(links[at] if links else None))
+        history = facts.history_of(links[at] if links else None)
         # The operand gets no span, or a fix would put a cast around the dataset itself.
         operand = Operand("dataset", spec.dtype.name, facts.shape_of(spec), history=history)
         located = callsite.locate(operand, part)

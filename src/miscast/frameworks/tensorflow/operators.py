@@ -89,28 +89,21 @@ def _mended(error: Exception, name: str, slots: list[Slot], keeps_first: bool = 
     counted, remedies = found
 
     def build(frames: list[Frame]) -> Evidence:
-        return gather(DtypeFault(), name or "the operation", counted, frames, remedies, args=values)
+        evidence = gather(DtypeFault(), name or "the operation", counted, frames, remedies, args=values)
+        return _of_an_assignment(evidence, counted) if keeps_first else evidence
 
-    if keeps_first:
-        return _assigned(error, counted, build)
     repair = failures.submit(error, build, counted)
     for slot, value in failures.conversions(repair, counted) if repair else ():
         values[slot.item or 0] = value
     return values if repair else None
 
 
-def _assigned(error: Exception, slots: list[Slot], build: Callable[[list[Frame]], Evidence]) -> list[Any] | None:
+def _of_an_assignment(evidence: Evidence, slots: list[Slot]) -> Evidence:
     """A variable cannot take another dtype while the program runs, though a fix may give it one."""
-
-    def build_for_variable(frames: list[Frame]) -> Evidence:
-        evidence = build(frames)
-        held, given = evidence.operands
-        can_hold = slots[0].value.dtype.is_floating or not given.dtype.startswith(("float", "bfloat"))
-        remedies = schemas.remedies_towards(slots, [held.dtype if can_hold else given.dtype])
-        return replace(evidence, remedies=remedies, no_retry=None if can_hold else ONLY_ONCE)
-
-    repair = failures.submit(error, build_for_variable, slots)
-    return [slots[0].value, failures.conversions(repair, slots)[0][1]] if repair else None
+    held, given = evidence.operands
+    can_hold = slots[0].value.dtype.is_floating or not given.dtype.startswith(("float", "bfloat"))
+    remedies = schemas.remedies_towards(slots, [held.dtype if can_hold else given.dtype])
+    return replace(evidence, remedies=remedies, no_retry=None if can_hold else ONLY_ONCE)
 
 
 def _check_truncation(name: str, tensor: Any, array: Any) -> None:

@@ -63,13 +63,13 @@ def _will_be_retried(frame: FrameType | None) -> bool:
 
 
 def _about_python_checks(error: BaseException, frames: list[Frame]) -> Evidence | None:
+    if not (frames and frames[0].module.startswith("tensorflow.") and isinstance(error, (TypeError, ValueError))):
+        return None
     return _about_a_quotient(error, frames) or _about_dtypes(error, frames)
 
 
 def _about_a_quotient(error: BaseException, frames: list[Frame]) -> Evidence | None:
     """A size that was computed with `/` cannot be converted to integers. Some functions reword that error."""
-    if not (frames and frames[0].module.startswith("tensorflow.") and isinstance(error, (TypeError, ValueError))):
-        return None
     before = traceback_frames(error.__context__.__traceback__) if error.__context__ else []
     is_reworded = bool(before) and before[-1].frame is frames[0].frame
     inner = takewhile(lambda frame: not frame.is_users, [*(before if is_reworded else ()), *frames])
@@ -84,9 +84,6 @@ def _about_a_quotient(error: BaseException, frames: list[Frame]) -> Evidence | N
 
 
 def _about_dtypes(error: BaseException, frames: list[Frame]) -> Evidence | None:
-    is_tensorflows = bool(frames) and frames[0].module.startswith("tensorflow.")
-    if not (is_tensorflows and isinstance(error, (TypeError, ValueError))):
-        return None
     values, refusing = given_values(frames), frames[0].variables
     if frames[0].function == "__tf_tensor__" and refusing.get("dtype") is not None:
         tensor, wanted = refusing["self"], tf.as_dtype(refusing["dtype"]).name

@@ -1,4 +1,4 @@
-"""Serialized data read as the wrong dtype: feature specs, `decode_raw` and `parse_tensor`.
+"""Serialized data read as the wrong dtype: feature specs, CSV defaults, `decode_raw` and `parse_tensor`.
 
 These fail inside a running pipeline, far from any line, so the lines are noted while it is built.
 """
@@ -7,21 +7,22 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops import parsing_ops
+from tensorflow.python.data.experimental.ops import readers
+from tensorflow.python.ops import gen_parsing_ops, parsing_ops
 
 from miscast.frameworks.common import guard
 from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.tensorflow import csv_fields, facts, failures, tags
+from miscast.frameworks.tensorflow import facts, failures, tags
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import ONLY_ONCE, Evidence
-from miscast.model.facts import WrongDeclaration
+from miscast.model.evidence import Evidence
+from miscast.model.places import Span
 from miscast.source.frames import Frame, user_stack
 from miscast.source.positions import stack_of
 from miscast.source.sites import Site, here_with_callers
@@ -32,6 +33,9 @@ _FEATURE = re.compile(r"(?:Key|Feature): ([^\s,]+?)[.,]? +(?:Index|Data types do
 _FEATURE_TYPES = re.compile(r"Data type: (\w+) but expected type: (\w+)|Expected type: (\w+), Actual type: (\w+)")
 _RESHAPE = re.compile(r"Input to reshape is a tensor with (\d+) values, but the requested shape has (\d+)")
 _PARSED = re.compile(r"Type mismatch between parsed tensor \((\w+)\) and dtype \((\w+)\)")
+# `decode_csv` gives the number of the record, and `CsvDataset` does not.
+_FIELD = re.compile(r"Field (\d+) in record (\d+ )?is not a valid (int32|int64|float|double): (.*)")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LISTS = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string"}
 
 
@@ -45,13 +49,15 @@ class _Parse:
 _parses: deque[_Parse] = deque(maxlen=16)
 _files: deque[Any] = deque(maxlen=8)  # datasets of records, which hold names and no data
 _reshapes: deque[tuple[Site | None, Link, int | None]] = deque(maxlen=32)
-_tensor_parses: deque[Link] = deque(maxlen=32)
+_readers: deque[tuple[str, Site | None, list[str]]] = deque(maxlen=96)  # each with the dtypes of its results
 
 
 def install(patches: Patches) -> None:
     patches.wrap(parsing_ops, "_parse_example_raw", _note_parse)
     patches.wrap(tf.data.TFRecordDataset, "__init__", _note_file)
-    for kept in (_parses, _files, _reshapes, _tensor_parses):
+    patches.wrap(gen_parsing_ops, "decode_csv", _decode_csv)
+    patches.wrap(readers.CsvDatasetV2, "__init__", _note_csv_dataset)
+    for kept in (_parses, _files, _reshapes, _readers):
         patches.on_undo(kept.clear)
 
 
@@ -59,30 +65,37 @@ def observe(operation: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> No
     """An operation was added to a graph."""
     if operation == "Reshape" and (decoded := _decoding_of(inputs[0])) is not None:
         _reshapes.append((here_with_callers(), decoded, outputs[0].shape.num_elements()))
-    elif operation == "ParseTensor" and (parsed := tags.link_of(outputs[0])) is not None:
-        _tensor_parses.append(parsed)
+    elif operation == "ParseTensor":
+        _readers.append(("parse_tensor", here_with_callers(), [outputs[0].dtype.name]))
 
 
 def examine(error: BaseException) -> Evidence | None:
-    text = str(error)
     with guard.investigating():
-        if not isinstance(error, tf.errors.OpError):
-            return None
-        if about_a_field := csv_fields.examine(text):
-            return about_a_field
-        if key := _FEATURE.search(text):
-            return _about_features(key[1], text)
-        if (sizes := _RESHAPE.search(text)) is not None:
-            for site, decoded, _ in (each for each in reversed(_reshapes) if each[2] in (None, int(sizes[2]))):
-                return _about_bytes(text, stack_of(site), decoded, _stored_bytes())
-        if kinds := _PARSED.search(text):
-            actual, declared = (tf.as_dtype(name).name for name in kinds.groups())
-            stacks = {parsed.stack() for parsed in _tensor_parses if parsed.dtype == declared}
-            if len(stacks) == 1 and (stack := stacks.pop()):
-                return _evidence(
-                    text, stack, Contract("serialized tensor", stack[0], (Component((), declared, actual),))
-                )
+        found = _about_error(str(error)) if isinstance(error, tf.errors.OpError) else None
+        return found and replace(found, message=str(error))
     return None
+
+
+def _about_error(text: str) -> Evidence | None:
+    if field := _FIELD.search(text):
+        return _about_a_field(text, _only_reader("decode_csv" if field[2] else "CsvDataset", int(field[1]), field[3]))
+    if key := _FEATURE.search(text):
+        return _about_features(key[1], text)
+    if (sizes := _RESHAPE.search(text)) is not None:
+        for site, decoded, _ in (each for each in reversed(_reshapes) if each[2] in (None, int(sizes[2]))):
+            return _about_bytes(text, stack_of(site), decoded, _stored_bytes())
+    if (kinds := _PARSED.search(text)) and (stack := _only_reader("parse_tensor", 0, kinds[2])):
+        actual, declared = (tf.as_dtype(name).name for name in kinds.groups())
+        contract = Contract("serialized tensor", stack[0], (Component((), declared, actual),))
+        return failures.misdeclared(contract, "parse", stack)
+    return None
+
+
+def _only_reader(kind: str, column: int, dtype: str) -> tuple[Span, ...]:
+    """Its stack. Empty if several readers could have raised the error."""
+    wanted = (kind, [tf.as_dtype(dtype).name])
+    stacks = [stack_of(site) for name, site, gives in tuple(_readers) if (name, gives[column : column + 1]) == wanted]
+    return stacks[-1] if len({stack[:1] for stack in stacks}) == 1 else ()
 
 
 def misread_bytes(text: str, tensor: Any, frames: list[Frame]) -> Evidence | None:
@@ -120,7 +133,7 @@ def _about_impossible_features(frames: list[Frame]) -> Evidence | None:
         for key, (dtype, _) in sorted(parse.features.items())
     )
     stack = stack_of(parse.site)
-    return _evidence("", stack, Contract("records", stack[0], components)) if stack else None
+    return failures.misdeclared(Contract("records", stack[0], components), "parse", stack) if stack else None
 
 
 def _note_file(initialise: Callable[..., None], dataset: Any, *args: Any, **kwargs: Any) -> None:
@@ -153,7 +166,7 @@ def _about_features(key: str, text: str) -> Evidence | None:
         samples = [sample for sample in samples if key in sample] or _from_message(key, parse, text)
         components = tuple(_feature(name, *parse.features[name], samples) for name in sorted(parse.features))
         if (stack := stack_of(parse.site)) and not all(each.fits for each in components):
-            return _evidence(text, stack, Contract("records", stack[0], components))
+            return failures.misdeclared(Contract("records", stack[0], components), "parse", stack)
     return None
 
 
@@ -199,7 +212,7 @@ def _about_bytes(text: str, stack: tuple[Any, ...], decoded: Link, samples: Iter
     actual = "uint8" if width == 1 else f"{'float' if is_float else 'int'}{8 * width}"
     is_certain = sample is not None and width != 2 and (width == 1 or is_float or _looks_like_integers(sample, width))
     contract = Contract("bytes", decoded.stack()[0], (Component((), declared, actual),), is_certain=is_certain)
-    return _evidence(text, stack, contract)
+    return failures.misdeclared(contract, "parse", stack)
 
 
 def _looks_like_floats(sample: bytes, width: int) -> bool:
@@ -213,7 +226,38 @@ def _looks_like_integers(sample: bytes, width: int) -> bool:
     return bool(np.all(np.abs(np.frombuffer(sample, f"i{width}").astype(np.float64)) < 2 ** (6 * width)))
 
 
-def _evidence(text: str, stack: tuple[Any, ...], contract: Contract) -> Evidence:
-    return Evidence(
-        WrongDeclaration(contract), "parse", stack, message=text, framework="tensorflow", no_retry=ONLY_ONCE
-    )
+def _decode_csv(decode: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        columns = decode(*args, **kwargs)
+    except tf.errors.InvalidArgumentError as error:
+        text = str(error)
+        failures.submit(error, lambda frames: _about_a_field(text, user_stack(frames)))
+        raise
+    if not tf.executing_eagerly():
+        _readers.append(("decode_csv", here_with_callers(), [each.dtype.name for each in columns]))
+    return columns
+
+
+def _note_csv_dataset(initialise: Callable[..., None], dataset: Any, /, *args: Any, **kwargs: Any) -> None:
+    initialise(dataset, *args, **kwargs)
+    _readers.append(("CsvDataset", here_with_callers(), [spec.dtype.name for spec in dataset._element_spec]))
+
+
+def _about_a_field(text: str, stack: tuple[Span, ...]) -> Evidence | None:
+    found = _FIELD.search(text)
+    if found is None or not stack:
+        return None
+    field = found[4].partition("[Op:")[0].strip()
+    component = Component((int(found[1]),), tf.as_dtype(found[3]).name, _dtype_for(field))
+    number = None if component.actual == "string" else field
+    return failures.misdeclared(Contract("csv", stack[0], (component,)), "parse", stack, field=number)
+
+
+def _dtype_for(field: str) -> str:
+    """The narrowest dtype, after int32, that keeps every digit of the field."""
+    if not _NUMBER.fullmatch(field):
+        return "string"
+    if field.lstrip("+-").isdigit():
+        return "int64" if abs(int(field)) < 2**63 else "string"
+    is_small = abs(float(field)) < 2**24
+    return "float32" if is_small and float(str(np.float32(field))) == float(field) else "float64"

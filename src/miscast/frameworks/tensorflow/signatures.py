@@ -1,4 +1,4 @@
-"""Values against what their receiver declares: function signatures, TFLite inputs and table keys."""
+"""Values against what their receiver declares: signatures, TFLite inputs, table keys, padding and `TensorArray`s."""
 
 import ast
 import inspect
@@ -10,26 +10,27 @@ from weakref import WeakSet
 
 import tensorflow as tf
 from tensorflow.lite.python import interpreter
+from tensorflow.python.data.ops import padded_batch_op
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 from tensorflow.python.ops import lookup_ops
 
 from miscast.frameworks.common import arrays, guard
 from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.tensorflow import facts, failures, schemas
+from miscast.frameworks.tensorflow import datasets, facts, failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
-from miscast.model.contracts import Component, Contract
-from miscast.model.evidence import ONLY_ONCE, Evidence
-from miscast.model.facts import Coerced, WrongArgument, WrongDeclaration
-from miscast.model.operands import Damage
+from miscast.model.contracts import Component, Contract, Source
+from miscast.model.evidence import Evidence
+from miscast.model.facts import Coerced, WrongArgument
 from miscast.model.places import Span
 from miscast.model.stored import KeyPath
 from miscast.model.verdicts import Conversion, Repair
-from miscast.source.files import source_file
-from miscast.source.frames import Frame, user_stack
+from miscast.source.files import Code, code_at, source_file
+from miscast.source.flow import Tracer
+from miscast.source.frames import Frame, live_frames, user_stack
 from miscast.source.ownership import IS_USER_FILE, absolute_path
-from miscast.source.syntax import keyword
+from miscast.source.syntax import argument, callee_name, keyword
 
 Call = Callable[..., Any]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -60,6 +61,9 @@ class _Receiver:
     takes: str  # the words between its name and a dtype
     declared: Span | None = None
     converts_arrays: bool = False
+    source: Source = "signature"
+    parameter: str = "argument"  # what to call a value that has no name
+    place: Code | None = None  # of the one value, if the user's call does not show it
 
 
 def install(patches: Patches) -> None:
@@ -69,6 +73,8 @@ def install(patches: Patches) -> None:
     patches.wrap(interpreter.SignatureRunner, "__call__", partial(_checked, _lite_signature))
     for table in _TABLES:
         patches.wrap(getattr(lookup_ops, table), "lookup", partial(_checked, _table))
+    patches.wrap(padded_batch_op, "_padding_value_to_tensor", partial(_checked, _padding))
+    patches.wrap(tf.TensorArray, "write", _write)
 
 
 def declaration_of(function: Any) -> Span | None:
@@ -96,10 +102,10 @@ def _checking_calls(call: Call) -> Call:
         try:
             return call(function, *args, **kwargs)
         except _ERRORS as error:
-            mended = _mended_arguments(error, _function, function, (args, kwargs))
+            mended = _mend(error, _function, ((function, *args), kwargs))
             if not mended:
                 raise
-        return call(function, *mended[0], **mended[1])
+        return call(*mended[0], **mended[1])
 
     return checked
 
@@ -108,28 +114,22 @@ def _call_concrete(call: Call, function: Any, args: tuple[Any, ...], kwargs: dic
     return _checked(_concrete, lambda own, /, *given, **named: call(own, given, named), function, *args, **kwargs)
 
 
-def _checked(read: Callable[..., _Receiver], call: Call, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _checked(read: Callable[..., _Receiver], call: Call, /, *args: Any, **kwargs: Any) -> Any:
     """Each of these receivers checks its inputs before it does anything, so a second call repeats nothing."""
     try:
-        return call(owner, *args, **kwargs)
+        return call(*args, **kwargs)
     except _ERRORS as error:
-        mended = _mended_arguments(error, read, owner, (args, kwargs))
+        mended = _mend(error, read, (args, kwargs))
         if not mended:
             raise
-    return call(owner, *mended[0], **mended[1])
+    return call(*mended[0], **mended[1])
 
 
-def _mended_arguments(
-    error: Exception, read: Callable[..., _Receiver], owner: Any, given: Arguments
-) -> Arguments | None:
-    receiver = None
+def _mend(error: Exception, read: Callable[..., _Receiver], given: Arguments) -> Arguments | None:
+    receiver = _Receiver((), "")
     if not guard.state.busy:
         with guard.investigating():
-            receiver = read(owner, *given[0], **given[1])
-    return _mend(error, receiver, owner, given) if receiver else None
-
-
-def _mend(error: Exception, receiver: _Receiver, owner: Any, given: Arguments) -> Arguments | None:
+            receiver = read(*given[0], **given[1])
     demands = [each for each in receiver.demands if schemas.dtype_of(each.value) is not None]
     strict = [each for each in demands if not receiver.converts_arrays or tf.is_tensor(each.value)]
     wrong = [each for each in strict if schemas.dtype_of(each.value) != each.spec.dtype.name]
@@ -137,25 +137,24 @@ def _mend(error: Exception, receiver: _Receiver, owner: Any, given: Arguments) -
         if any(not each.component.shape_fits for each in demands):
             failures.submit(error, partial(_about_declaration, receiver, demands))
         return None
-    slots = [Slot("argument", each.value) for each in wrong]
-    remedy = Repair(tuple(Conversion(at, each.spec.dtype.name) for at, each in enumerate(wrong)))
-
-    def build(frames: list[Frame]) -> Evidence:
-        contract = Contract("signature", receiver.declared, tuple(each.component for each in wrong))
-        found = WrongArgument(contract, receiver.takes)
-        return gather(found, "call", slots, frames, (remedy,), args=(owner, *given[0]), kwargs=given[1])
-
-    repair = failures.submit(error, build, slots)
+    slots = [Slot(receiver.parameter, each.value) for each in wrong]
+    repair = failures.submit(error, partial(_about_values, replace(receiver, demands=wrong), given), slots)
     if repair is None:
         return None
     new = {id(slot.value): value for slot, value in failures.conversions(repair, slots)}
     return tf.nest.map_structure(lambda value: new.get(id(value), value), given)  # type: ignore[no-any-return]
 
 
+def _about_values(to: _Receiver, given: Arguments, frames: list[Frame]) -> Evidence:
+    slots = [Slot(to.parameter, each.value) for each in to.demands]
+    remedy = Repair(tuple(Conversion(at, each.spec.dtype.name) for at, each in enumerate(to.demands)))
+    found = WrongArgument(Contract(to.source, to.declared, tuple(each.component for each in to.demands)), to.takes)
+    return gather(found, "call", slots, frames, (remedy,), args=given[0], kwargs=given[1], places=[to.place])
+
+
 def _about_declaration(to: _Receiver, demands: Sequence[_Demand], frames: list[Frame]) -> Evidence:
     components = tuple(replace(each.component, actual=each.spec.dtype.name) for each in demands)
-    contract = Contract("signature", to.declared, components)
-    return Evidence(WrongDeclaration(contract), "call", user_stack(frames), framework="tensorflow", no_retry=ONLY_ONCE)
+    return failures.misdeclared(Contract("signature", to.declared, components), "call", user_stack(frames))
 
 
 def _check_arrays(receiver: _Receiver) -> None:
@@ -163,11 +162,11 @@ def _check_arrays(receiver: _Receiver) -> None:
     for demand in receiver.demands:
         if arrays.is_array(demand.value) and (damage := arrays.damage_from(demand.value, demand.spec.dtype.name)):
             contract = Contract("signature", receiver.declared, (demand.component,))
-            failures.warn(partial(coerced, contract, damage))
+            failures.warn(partial(_about_damage, Coerced(contract, damage)))
 
 
-def coerced(contract: Contract, damage: Damage, frames: list[Frame]) -> Evidence:
-    return Evidence(Coerced(contract, damage), "call", user_stack(frames), framework="tensorflow")
+def _about_damage(found: Coerced, frames: list[Frame]) -> Evidence:
+    return Evidence(found, "call", user_stack(frames), framework="tensorflow")
 
 
 def _paired(spec: Any, value: Any, path: KeyPath) -> Iterator[_Demand]:
@@ -218,3 +217,42 @@ def _lite_signature(runner: Any, /, **values: Any) -> _Receiver:
 
 def _table(table: Any, keys: Any = None, *args: Any, **kwargs: Any) -> _Receiver:
     return _Receiver([_Demand(keys, tf.TensorSpec(None, table.key_dtype))], "the table's keys are")
+
+
+def _padding(value: Any, dtype: Any) -> _Receiver:
+    """Equal numbers are one object, so the value alone does not tell which component it is for."""
+    frames = live_frames()
+    building = next(frame.variables for frame in frames if "input_dataset" in frame.variables)
+    given = dict(datasets.leaves(building.get("padding_values")))
+    specs = datasets.leaves(building["input_dataset"].element_spec)
+    path = next((path for path, spec in specs if spec.dtype == dtype and given.get(path) is value), ())
+    stack = user_stack(frames)
+    call = code_at(stack[0]) if stack else None
+    written = call and argument(call, "padding_values", 2)
+    hops = Tracer(stack).back_from(written, path) if written else ()
+    place = next((hop.code for hop in hops if not hop.path), None)
+    demands = [_Demand(value, tf.TensorSpec((), dtype), path)] if facts.shape_of(value) == () else []
+    return _Receiver(demands, "the component that it pads is", parameter="padding value", place=place)
+
+
+def _write(write: Call, array: Any, index: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    """In a graph, a `TensorArray` takes any dtype, and fails when the graph runs."""
+    if isinstance(value, tf.Tensor) and value.dtype != array.dtype:
+        words = "TensorArray dtype is" if tf.executing_eagerly() else "Invalid data types; op elements"
+        error = tf.errors.InvalidArgumentError(None, None, words)
+        if failures.submit(error, partial(_about_a_write, array, index, value)) is not None:
+            value = tf.cast(value, array.dtype)
+    return write(array, index, value, *args, **kwargs)
+
+
+def _about_a_write(array: Any, index: Any, value: Any, frames: list[Frame]) -> Evidence | None:
+    stack, demand = user_stack(frames), _Demand(value, tf.TensorSpec(None, array.dtype))
+    call = code_at(stack[0]) if stack else None
+    if call is None:
+        return None
+    if callee_name(call.node) == "map_fn":
+        return failures.misdeclared(Contract("map_fn", call.span, (demand.component,)), "map_fn", stack)
+    hops = Tracer(stack).back_from(call)
+    made = next((hop.code.span for hop in hops if callee_name(hop.code.node) == "TensorArray"), None)
+    receiver = _Receiver([demand], "the `TensorArray` holds", made, source="tensor array", parameter="value")
+    return _about_values(receiver, ((array, index, value), {}), frames)
