@@ -1,13 +1,14 @@
-"""NumPy's `.npy` and `.npz` files, from their headers."""
+"""Files of bare arrays, from their headers: `.npy`, `.npz` and `.safetensors`."""
 
 import ast
+import json
 import math
 import re
 import warnings
 import zipfile
-from typing import IO
+from typing import IO, BinaryIO
 
-from miscast.artifacts.limits import Malformed, check_count, check_length, checked_shape, read_exactly
+from miscast.artifacts.limits import Malformed, check_count, check_length, checked_shape, file_size, read_exactly
 from miscast.model.stored import KeyPath, StoredTensor
 
 NPY_MAGIC = b"\x93NUMPY"
@@ -16,6 +17,10 @@ _MAX_NPY_HEADER_BYTES = 2**16
 _DESCRIPTOR = re.compile(r"[<>|=]?([biufcSUVOMm])(\d{0,10})(\[\w+\])?", re.ASCII)
 _NUMBERS = {"i": "int", "u": "uint", "f": "float", "c": "complex", "M": "datetime", "m": "timedelta", "V": "void"}
 _OTHERS = {"b": "bool", "S": "bytes", "U": "string", "O": "object"}
+
+_SAFETENSORS_DTYPE = re.compile(r"(BF|F|I|U|C)(\d+(?:_\w+)?)")
+_FAMILIES = {"BF": "bfloat", "F": "float", "I": "int", "U": "uint", "C": "complex"}
+_IRREGULAR = {"BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E8M0": "float8_e8m0fnu", "F4": "float4_e2m1fn"}
 
 
 def read_npy(file: IO[bytes], size: int, path: KeyPath = ()) -> list[StoredTensor]:
@@ -77,3 +82,34 @@ def _fields(descriptor: object, path: KeyPath, shape: tuple[int, ...]) -> list[t
             case _:
                 raise Malformed("damaged: an array has an invalid dtype")
     return fields
+
+
+def read_safetensors(file: BinaryIO) -> list[StoredTensor]:
+    length = int.from_bytes(read_exactly(file, 8, "the header"), "little")
+    try:
+        header = json.loads(read_exactly(file, length, "the header"))
+    except (ValueError, RecursionError):
+        header = None
+    if not isinstance(header, dict):
+        raise Malformed("damaged: the header is not a JSON object")
+    header.pop("__metadata__", None)
+    check_count(len(header))
+    tensors, data_bytes = [], 0
+    for name, entry in header.items():
+        match entry:
+            case {"dtype": str(dtype), "shape": shape, "data_offsets": [int(), int(end)]}:
+                tensors.append(StoredTensor((name,), _safetensors_dtype(dtype), checked_shape(shape)))
+                data_bytes = max(data_bytes, end)
+            case _:
+                raise Malformed(f"damaged: the header's entry for {name[:80]!r} is invalid")
+    check_length(file_size(file), 8 + length + data_bytes)
+    return tensors
+
+
+def _safetensors_dtype(code: str) -> str:
+    if code in _IRREGULAR:
+        return _IRREGULAR[code]
+    match = _SAFETENSORS_DTYPE.fullmatch(code)
+    if match is None:
+        raise Malformed(f"{code[:40]!r} is not a known safetensors dtype")
+    return _FAMILIES[match[1]] + match[2].lower()

@@ -9,12 +9,11 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import BinaryIO
 
-from miscast.artifacts.arrays import NPY_MAGIC, read_npy, read_npz
+from miscast.artifacts.arrays import NPY_MAGIC, read_npy, read_npz, read_safetensors
 from miscast.artifacts.checkpoints import TEXT_MAGIC, Contents, pickle_member, read_checkpoint, read_legacy_checkpoint
 from miscast.artifacts.distributed import is_metadata, metadata_of, read_distributed
 from miscast.artifacts.indexes import INDEX_NAME, check_present, read_index
 from miscast.artifacts.limits import MAX_HEADER_BYTES, MAX_TENSORS, Foreign, Malformed, check_count, file_size, reading
-from miscast.artifacts.safetensors import read_safetensors
 from miscast.artifacts.tfdata import METADATA_FILE, SPEC_FILE, read_saved_dataset
 from miscast.model.dtypes import is_float
 from miscast.model.stored import SavedDataset, StoredFile, StoredTensor

@@ -7,7 +7,6 @@ from dataclasses import replace
 from miscast import catalog
 from miscast.explain.conversions import cast_like, cast_to, move
 from miscast.explain.known_messages import KNOWN_MESSAGES, STILL_TEXT, Account
-from miscast.explain.shown_lines import why_not_the_cause
 from miscast.messages.redaction import redacted
 from miscast.model.dtypes import HALF, is_complex, is_float, is_integer
 from miscast.model.findings import Finding, Note
@@ -20,6 +19,29 @@ _WEIGHTS = frozenset({"weight", "bias", "parameter", "parameters", "buffers", "d
 _INDICES = frozenset({"index", "indices", "indexer", "target", "label", "labels"})
 _ROLES = _WEIGHTS | _INDICES | {"input", "lengths", "mask"}
 _KERNEL_FOR_LABELS = re.compile(r"nll_loss\w*_index\b")  # chosen by the dtype of the target, and not of the scores
+
+_STRING = re.compile(r"""(["']).*?\1|#.*""")
+# A keyword argument that does no work, and so cannot raise.
+_PLAIN_ARGUMENT = re.compile(r"\w+ ?= ?(?:-?[\w.]*|[\d.]+e-\d+|[\[(][\w.\s,]*[])]),?")
+# Lines that a traceback points at although the fault is not in them.
+_STARTERS = (
+    (
+        r"\.(?:backward|gradient)\(|\bautograd\.grad\(",
+        "it only computes gradients, and the fault came in earlier, most often as the target of the loss",
+    ),
+    (
+        r"(?:\bopt\w*|optim\w*|scaler)\.step\(|\.apply_gradients\(",
+        "it only updates the parameters, which were probably moved or cast after the optimizer got its state",
+    ),
+    (
+        r"\.(?:fit|train|evaluate|predict)(?:_generator|_on_batch)?\(|trainer\.(?:test|validate)\(|sess\w*\.run\(",
+        "it only starts a library's loop, and the fault is in the data, the model or the loss that the loop was given",
+    ),
+    (
+        r"^for .* in (?:enumerate\(|tqdm\()*[\w.]+(?:\.take\(\w+\))?(?:,[^()]*)?\)*:$|\bnext\((?:iter\(\w+|\w+)\)",
+        "it only asks for the next element, and the fault is where the data is read, mapped or batched",
+    ),
+)
 
 
 def infer(error: LoggedError) -> Finding | None:
@@ -76,7 +98,7 @@ def _on_the_shown_line(error: LoggedError, reading: Reading) -> list[Note]:
         return []
     frame = error.frames[0]
     may_be_deferred = reading.fault not in ("gpu-to-numpy", "not-a-tensor", "saved-on-gpu")
-    reason = why_not_the_cause(frame.source, may_be_deferred=may_be_deferred)
+    reason = _why_not_the_cause(frame.source, may_be_deferred=may_be_deferred)
     return [Note(f"line {frame.line}, which the traceback shows, is not the cause: {reason}")] if reason else []
 
 
@@ -281,3 +303,20 @@ def _shape(reading: Reading) -> Account:
         culprit = "the message does not show which is wrong"
         advice = "check layer sizes and declared shapes against the data, and pad or resize items of unequal size"
     return Account("shape-mismatch", f"the shapes {got} and {wanted} do not fit together", culprit, advice)
+
+
+def _why_not_the_cause(source: str, *, may_be_deferred: bool) -> str | None:
+    """`may_be_deferred` is false for a fault that the call itself commits, such as handing a GPU tensor to NumPy."""
+    code = _STRING.sub("", source).strip()
+    if source and _is_fragment(code):
+        return (
+            "it is only one line of a call that spans several, and stands for the whole call; "
+            "look at the data and the model that the call uses"
+        )
+    return next((reason for pattern, reason in _STARTERS if may_be_deferred and re.search(pattern, code)), None)
+
+
+def _is_fragment(code: str) -> bool:
+    closes_more = sum(map(code.count, ")]}")) > sum(map(code.count, "([{"))
+    # A line that calls something may be the very one that failed.
+    return bool(_PLAIN_ARGUMENT.fullmatch(code)) or (closes_more and not re.search(r"[\w\])]\(|[@*/+]", code))

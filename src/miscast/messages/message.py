@@ -6,11 +6,9 @@ from functools import lru_cache
 
 from miscast import catalog
 from miscast.messages.grammar import Sides, argument_of, find_sides, name_of
-from miscast.messages.idioms import find_idiom, read_idiom
+from miscast.messages.idioms import find_idiom, read_idiom, read_signatures
 from miscast.messages.shapes import read_shapes, shape_clash_position
-from miscast.messages.signatures import read_signatures
 from miscast.messages.text import plain_text
-from miscast.messages.topics import ANOTHER_FAULT, DOUBTFUL, topics_of
 from miscast.messages.vocabulary import Mentions, find_mentions
 from miscast.model.findings import Kind
 from miscast.model.readings import Reading
@@ -32,6 +30,36 @@ _DECORATION = re.compile(
     r"|\b(?:only )?(?:to be true, )but got false|(?<=[\s(])(?:torch|tf|np)\.\w+\(\.\.\.\)"
 )
 _NODE_ATTRIBUTES = re.compile(r"= \w+\[[^(]{0,600}?\]\(")
+
+# Errors of other kinds, which name dtypes, devices or shapes in passing.
+_ANOTHER_FAULT = re.compile(
+    r"out of memory|\bOOM\b|device-side assert|illegal memory access|\b(?:cuda|cublas|cudnn|nccl)(?: runtime)? error"
+    r"|CU(?:BLAS|DNN)_STATUS|out of bounds|index (?:\S+ )?(?:is )?out of range|is not in \[|no module named"
+    r"|not compiled with|invalid device\b|requires? grad\b|device string|driver|no cuda gpus"
+    r"|could not run '|modified by an inplace|manual axes|unknown backend|concrete value|satisfy the constraint"
+    r"|argument '\w+' (?:\(position \d+\) )?must be [\w ]+, not |tree structure|JAX type|abstract array",
+    re.IGNORECASE,
+)
+# These are mostly of other kinds too, so only the operands can show a mismatch.
+_DOUBTFUL = re.compile(
+    r"gradients? (?:is|are) not|object is not|object has no len|\w*tracer\b|should be between|size and stride"
+    r"|unsupported operand type|numeric_limits|cannot assign '\S+' as |with more than one (?:value|element)",
+    re.IGNORECASE,
+)
+
+# What a message speaks of, when it states no two sides. The likeliest comes first.
+_TOPICS: dict[Kind, re.Pattern[str]] = {
+    "device": re.compile(r"\bdevices?\b|\b(?:CPU|cpu)\b|\bcuda:\d|CUDA (?:tensor|DeviceType)|be on (?:CUDA|GPU)"),
+    "dtype": re.compile(
+        r"(?i:dtype|scalar[ _]?type|data ?type|integral|\b(?:bool|boolean|complex|(?:u?int|b?float|fp|bf)\d+)\b)"
+        r"|\btypes?\b|not implemented for|floating|integer|must be (?:long|float)|\b(?:long|float) tensor"
+        r"|\b(?:CPU|CUDA|MPS)?(?:Long|Int|Short|Char|Byte|Half|BFloat16|Float|Double|Complex\w+)(?:Tensor|Type)?\b"
+        r"|primitive descriptor"  # all that oneDNN says of mixed dtypes
+    ),
+    "shape": re.compile(
+        r"(?i:shapes?\b|\bsizes?\b|dimension|\branks?\b)|channels|\b\d+-?D\b|\bndim\b|batch_size|broadcast"
+    ),
+}
 
 _DISAGREEMENT = re.compile(
     r"expect|\bmust\b|\bshould\b|\bsame\b|match|compatible|differ|identical|\brequ(?:ire|est)|\bonly\b|\bneeds?\b|\bvs\b"
@@ -105,12 +133,12 @@ def _read(text: str) -> Reading | None:
         stated = _as_stated(text) if idiom.takes == "both" else None
         reading = replace(stated, fault=idiom.reading.fault) if stated else read_idiom(idiom, find_mentions(text))
         return replace(reading, got_name=reading.got_name or argument_of(text))
-    if ANOTHER_FAULT.search(text):
+    if _ANOTHER_FAULT.search(text):
         return None
     if "invalid combination of arguments" in text:
         return read_signatures(text)
-    stated = None if DOUBTFUL.search(text) else _as_stated(text)
-    topics = topics_of(text)
+    stated = None if _DOUBTFUL.search(text) else _as_stated(text)
+    topics = tuple(kind for kind, words in _TOPICS.items() if words.search(text))
     if stated:
         return replace(stated, topics=topics)
     return Reading(topics[0], topics=topics, is_guess=True) if topics else None

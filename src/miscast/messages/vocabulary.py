@@ -35,7 +35,6 @@ _ALIASES = {
     "string": "str",
 }
 _PLAIN = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
-_DEVICE_ALIASES = {"gpu": "cuda", "host": "cpu"}
 
 _SIZED = r"(?:b?float|q?u?int|complex)\d{1,3}(?:_e\dm\d[a-z0-9]*)?"
 _TORCH_WORDS = r"Complex(?:Half|Float|Double)|BFloat16|Float|Double|Half|Long|Int|Short|Char|Byte|Bool"
@@ -87,7 +86,7 @@ def find_mentions(text: str) -> Mentions:
             devices.append(Mention(start, end, (match["place"] or match["backend"] or "cpu").lower()))
     dtypes += (Mention(*match.span(), _PLAIN.get(match[0], match[0])) for match in _MLIR_DTYPE.finditer(text))
     for match in _DEVICE.finditer(text):
-        kind = _DEVICE_ALIASES.get(match[1].lower(), match[1].lower())
+        kind = match[1].lower().replace("gpu", "cuda")
         devices.append(Mention(*match.span(), f"{kind}:{match[2]}" if match[2] else kind))
     return Mentions(sorted(dtypes), sorted(devices))
 

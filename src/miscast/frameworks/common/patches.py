@@ -5,6 +5,8 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
+Function = Callable[..., Any]
+
 _ABSENT = object()
 
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from functools import partial
 from types import TracebackType
 from typing import Any
@@ -12,6 +11,7 @@ import jax
 import miscast
 from miscast.frameworks.common import guard
 from miscast.frameworks.common.active import serve
+from miscast.frameworks.common.patches import Function
 from miscast.frameworks.common.protocol import Adapter
 from miscast.frameworks.jax import internals, silent
 from miscast.model.evidence import Evidence
@@ -64,7 +64,7 @@ class JaxAdapter(Adapter):
             self._host.describe_run({"jax": jax.__version__}, jax.default_backend().replace("gpu", "cuda"), False)
         return self._is_described
 
-    def _before_filtering(self, original: Callable[..., Any], traceback: TracebackType) -> Any:
+    def _before_filtering(self, original: Function, traceback: TracebackType) -> Any:
         """JAX is about to drop its own frames from a traceback, and with them the operands."""
         error = sys.exception()
         if error is not None and not guard.state.busy:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import jax
 
 from miscast.frameworks.common.trial_casts import all_towards
-from miscast.frameworks.jax import calls, callsite, control, experiments, facts
+from miscast.frameworks.jax import calls, callsite, control, facts
 from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.gather import Scene
 from miscast.frameworks.jax.stacks import Failure, failure_of
@@ -127,7 +127,7 @@ def evidence_of(failure: Failure, call: Call, slots: list[Slot]) -> Evidence | N
         return None
     if _BITWISE.match(message) and all(each.values is None or each.values.binary for each in operands):
         operands = tuple(replace(each, role=Role.MASK) for each in operands)
-    return replace(evidence, operands=operands, remedies=experiments.accepted_casts(call, slots, operands))
+    return replace(evidence, operands=operands, remedies=calls.accepted_casts(call, slots, operands))
 
 
 def _of_a_gradient(evidence: Evidence) -> Evidence | None:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from miscast.frameworks.common import active, arrays, evidence_cache
+from miscast.frameworks.common.patches import Function
 from miscast.frameworks.jax import calls, control, facts, failures
 from miscast.frameworks.jax.calls import Call, Slot
 from miscast.frameworks.jax.internals import BOUNDARY
@@ -16,7 +17,6 @@ from miscast.model.evidence import Evidence
 from miscast.model.verdicts import Conversion, Repair
 from miscast.source.frames import traceback_frames
 
-Function = Callable[..., Any]
 Again = Callable[[], Any] | None
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]

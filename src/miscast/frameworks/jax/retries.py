@@ -2,7 +2,6 @@
 never called a second time, unless they are loop bodies without side effects."""
 
 import sys
-from collections.abc import Callable
 from functools import wraps
 from types import FunctionType
 from typing import Any
@@ -10,10 +9,8 @@ from typing import Any
 import jax
 
 from miscast.frameworks.common import guard
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.jax import internals
-
-Function = Callable[..., Any]
 
 _NAMESPACES = ("jax.lax", "jax.nn", "jax.numpy", "jax.numpy.fft", "jax.numpy.linalg", "jax.ops", "jax.random")
 _BINARY = ("and", "or", "xor", "lshift", "rshift", "add", "sub", "mul", "truediv", "pow", "matmul")

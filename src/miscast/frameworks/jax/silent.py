@@ -8,11 +8,9 @@ import jax
 import numpy as np
 
 from miscast.frameworks.common import active, guard, sampling
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.jax import facts, internals, narrowing
 from miscast.source.sites import here
-
-Function = Callable[..., Any]
 
 _STORING = frozenset({"scatter", "scatter_add", "scatter_sub"})
 _NARROW = {np.dtype(name): name for name in ("float32", "int32")}
@@ -57,9 +55,9 @@ def _check_narrowing(data: Any, dtype: str | None = None) -> None:
     if _is_due((getattr(data, "shape", None), getattr(data, "dtype", None))):
         with guard.investigating():
             if loss := narrowing.loss_in(data, dtype):
-                from miscast.frameworks.jax import suspicions
+                from miscast.frameworks.jax import gather
 
-                if evidence := suspicions.narrowed(data, loss):
+                if evidence := gather.narrowed(data, loss):
                     active.host.judge(evidence)
 
 
@@ -83,9 +81,9 @@ def _check_truncation(result: Any, operation: str, args: tuple[Any, ...]) -> Non
     is_float = type(given) is float or "float" in getattr(getattr(given, "dtype", None), "name", "")
     if is_float and "int" in result.dtype.name and not guard.state.busy and _is_due(operation):
         with guard.investigating():
-            from miscast.frameworks.jax import suspicions
+            from miscast.frameworks.jax import gather
 
-            if evidence := suspicions.truncated(operation, args):
+            if evidence := gather.truncated(operation, args):
                 active.host.judge(evidence)
 
 

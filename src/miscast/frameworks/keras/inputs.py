@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,7 +16,7 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 from miscast.frameworks.common import active, arrays, guard, wordings
 from miscast.frameworks.common.callsites import Vocabulary, callsite_of
 from miscast.frameworks.common.contents import contents_of
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import ONLY_ONCE, Evidence
@@ -26,8 +26,6 @@ from miscast.source.frame_locals import locals_of
 from miscast.source.frames import live_frames, traceback_frames, user_stack
 from miscast.source.positions import stack_of
 from miscast.source.sites import Site, here
-
-Call = Callable[..., Any]
 
 MAX_CHECKS_PER_INPUT = 16
 MAX_VALUES_CHECKED = 1_000_000  # the array may be larger than memory
@@ -62,15 +60,15 @@ class Inputs:
         is_of_that_pass = set(evidence.stack[:1]) <= set(user_stack(traceback_frames(error.__traceback__)))
         return replace(evidence, message=str(error)) if is_of_that_pass else None
 
-    def _declare(self, initialise: Call, layer: Any, *args: Any, **kwargs: Any) -> None:
+    def _declare(self, initialise: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
         initialise(layer, *args, **kwargs)
         self._sites[layer] = here()
 
-    def _call(self, convert: Call, model: Any, values: Any) -> Any:
+    def _call(self, convert: Function, model: Any, values: Any) -> Any:
         self._check_call(model, values)
         return convert(model, values)
 
-    def _call_sequential(self, call: Call, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_sequential(self, call: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
         """It converts an array before its own `Functional` sees it."""
         if args and arrays.is_array(args[0]) and model._functional is not None:
             self._check_call(model._functional, args[:1])
@@ -85,7 +83,7 @@ class Inputs:
                     self._checks[layer] = checks + 1
                     self._check_values(declared, array)
 
-    def _start_pass(self, initialise: Call, epoch: Any, *args: Any, **kwargs: Any) -> None:
+    def _start_pass(self, initialise: Function, epoch: Any, *args: Any, **kwargs: Any) -> None:
         with guard.investigating():
             self._suspect = None
             kwargs |= {name: self._without_objects(kwargs[name], name) for name in ("x", "y") if name in kwargs}

@@ -1,6 +1,5 @@
 """Records what Keras trains and predicts, which its compiled steps hide. Installed only under `miscast fix`."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from miscast.frameworks.common import recording
 from miscast.frameworks.common.digests import digest_of
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.model.results import Digest
 
 
@@ -19,7 +18,7 @@ def install(patches: Patches) -> None:
         patches.wrap(keras.Model, name, _infer)
 
 
-def _fit(fit: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _fit(fit: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     history = fit(model, *args, **kwargs)
     for loss in getattr(history, "history", {}).get("loss", ()):
         recording.recorder.offer("loss", "fit", partial(digest_of, loss, model.compute_dtype))
@@ -27,7 +26,7 @@ def _fit(fit: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> A
     return history
 
 
-def _infer(method: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _infer(method: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = method(model, *args, **kwargs)
     for part in keras.tree.flatten(result):
         if isinstance(part, (np.ndarray, float)):

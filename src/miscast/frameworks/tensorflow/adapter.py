@@ -19,7 +19,6 @@ from miscast.frameworks.tensorflow import (
     control_flow,
     datasets,
     failures,
-    generators,
     joins,
     operations,
     operators,
@@ -32,7 +31,7 @@ from miscast.frameworks.tensorflow import (
 from miscast.model.evidence import Evidence
 
 _OF_COMPUTATION = (operations, operators, tracing, control_flow, joins, postmortem)
-_OF_DECLARATIONS = (saves, generators, callbacks, records, signatures)
+_OF_DECLARATIONS = (saves, callbacks, records, signatures)
 
 
 class TensorFlowAdapter(Adapter):

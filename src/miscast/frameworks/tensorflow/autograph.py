@@ -11,7 +11,7 @@ import gast
 from tensorflow.python.autograph.pyct import anno, ast_util, origin_info, parser
 
 from miscast.frameworks.common import guard
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.model.places import Span
 from miscast.source.files import code_at, source_file
 from miscast.source.generated import GENERATED, Generated, Position
@@ -45,7 +45,7 @@ def _positions_in(root: Any) -> Any:
             yield id(origin), (origin, (first, node.col_offset + right, last, node.end_col_offset + right))
 
 
-def _register(create: Callable[..., Any], nodes: Any, code: str, filepath: str) -> Any:
+def _register(create: Function, nodes: Any, code: str, filepath: str) -> Any:
     if _converting:
         original, positions = _converting.pop()
         GENERATED[filepath] = Generated(original, _SourceMap(absolute_path(original), positions, nodes, code).resolve)

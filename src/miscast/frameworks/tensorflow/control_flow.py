@@ -12,7 +12,7 @@ from tensorflow.python.autograph.operators import control_flow
 from tensorflow.python.framework import func_graph
 from tensorflow.python.ops import cond_v2, while_loop
 
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.tensorflow import failures, schemas, tags
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
@@ -23,7 +23,6 @@ from miscast.source.files import Code, code_at
 from miscast.source.frames import Frame, user_stack
 from miscast.source.functions import has_side_effects
 
-Function = Callable[..., Any]
 Places = Callable[[Code], Sequence[Code | None]]
 
 _AT_MOST_ONE_OUTPUT = (tf.Tensor, tf.TensorArray, type(None))

@@ -1,6 +1,6 @@
 """Datasets that are joined into one, whose components have to agree in dtype."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.data.ops import concatenate_op, directed_interleave_op
 from tensorflow.python.data.util import nest
 
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.common.trial_casts import all_towards
 from miscast.frameworks.tensorflow import datasets, facts, failures
 from miscast.frameworks.tensorflow.gather import callsite_in
@@ -22,24 +22,22 @@ from miscast.source.files import code_at
 from miscast.source.frames import Frame, user_stack
 from miscast.source.syntax import callee_name, short_text
 
-Call = Callable[..., Any]
-
 
 def install(patches: Patches) -> None:
     patches.wrap(concatenate_op, "_concatenate", _concatenate)
     patches.wrap(directed_interleave_op, "_directed_interleave", _interleave)
 
 
-def _concatenate(join: Call, first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
+def _concatenate(join: Function, first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
     return _joined(lambda parts: join(*parts, *args, **kwargs), [first, second])
 
 
-def _interleave(join: Call, selector: Any, parts: Any, *args: Any, **kwargs: Any) -> Any:
+def _interleave(join: Function, selector: Any, parts: Any, *args: Any, **kwargs: Any) -> Any:
     """Behind `sample_from_datasets` and `choose_from_datasets`."""
     return _joined(lambda mended: join(selector, mended, *args, **kwargs), list(parts))
 
 
-def _joined(join: Call, given: list[Any]) -> Any:
+def _joined(join: Function, given: list[Any]) -> Any:
     parts = list(given)
     while True:
         try:

@@ -2,22 +2,33 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from miscast.frameworks.tensorflow import facts, schemas, tags
-from miscast.model.operands import Operand
+from miscast.frameworks.common import guard
+from miscast.frameworks.tensorflow import facts, failures, schemas, tags
+from miscast.model.evidence import Evidence
+from miscast.model.facts import LateCast
+from miscast.model.operands import Damage, Operand
 from miscast.model.origins import How, Step
 from miscast.model.places import Span
 from miscast.source.definitions import definition_of
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop, Tracer
+from miscast.source.frames import Frame, user_stack
 from miscast.source.positions import stack_of
 from miscast.source.sites import here_with_callers
+from miscast.source.syntax import argument, arguments, called_import
 
 _DISPLAYS = (ast.List, ast.Tuple)
+
+_CONVERTERS = ("tensorflow.constant", "tensorflow.convert_to_tensor", "tensorflow.cast")
+# Among many numbers a few meet by chance, and numbers that differ only by float64's own noise are one number.
+MIN_SHARE_LOST = 0.25
+MIN_RELATIVE_GAP = 1e-12
 
 
 def converted_to(tensor: Any, given: Iterable[Any]) -> Iterator[Any]:
@@ -87,3 +98,47 @@ def _written_shape(node: ast.AST) -> tuple[int, ...]:
     if not isinstance(node, _DISPLAYS) or not node.elts:
         return ()
     return (len(node.elts), *_written_shape(node.elts[0]))
+
+
+def check_cast(given: Any, result: Any) -> None:
+    """An eager cast to float64 comes too late for Python floats that TensorFlow has made float32 of."""
+    made = tags.link_of(given)
+    is_widened = made is not None and made.operation == "constant" and made.dtype == "float32"
+    if is_widened and result.dtype == tf.float64 and not guard.state.busy:
+        with guard.investigating():
+            failures.warn(partial(_about_a_late_cast, given))
+
+
+def _about_a_late_cast(tensor: Any, frames: list[Frame]) -> Evidence | None:
+    """The list is read from the variable that held it, so a conversion has to keep nothing."""
+    made, frame = tags.link_of(tensor), next((each for each in frames if each.is_users), None)
+    conversion = code_at(next(iter(made.stack()), None)) if made else None
+    if conversion is None or frame is None or frame.code is None or called_import(frame.code) != "tensorflow.cast":
+        return None
+    given = arguments(conversion)
+    is_default = conversion == frame.code or argument(conversion, "dtype", 1) is None
+    if not (given and called_import(conversion) in _CONVERTERS and is_default):
+        return None
+    numbers = frame.look_up(given[0].node)
+    if type(numbers) not in (list, tuple) or schemas.dtype_of(numbers) != "float32" or schemas.is_typed(numbers):
+        return None
+    try:
+        exact = np.asarray(numbers, np.float64)
+    except ValueError:  # the variable has been given another list since
+        return None
+    with np.errstate(all="ignore"):
+        example = _merged(exact) if np.array_equal(exact.astype(np.float32), tensor) else None
+    if example is None:
+        return None
+    data = Operand("value", "float64", span=given[0].span, is_span_exact=True)
+    return Evidence(LateCast(example), "cast", user_stack(frames), (data,), framework="tensorflow")
+
+
+def _merged(exact: Any) -> Damage | None:
+    distinct = np.unique(exact[np.isfinite(exact)])
+    rounded = distinct.astype(np.float32)
+    are_apart = np.diff(distinct) > MIN_RELATIVE_GAP * np.abs(distinct[1:])
+    lost = np.flatnonzero(are_apart & (rounded[1:] == rounded[:-1]) & (rounded[1:] != 0))
+    if lost.size < max(1, MIN_SHARE_LOST * distinct.size):
+        return None
+    return Damage("rounded", (float(distinct[lost[0]]), float(distinct[lost[0] + 1])), float(rounded[lost[0]]))

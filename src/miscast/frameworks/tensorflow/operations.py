@@ -1,6 +1,5 @@
 """Watches every operation, eager or traced: tags what it returns, and diagnoses and retries it when it fails."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
@@ -14,8 +13,8 @@ from tensorflow.python.framework import constant_op, op_def_library
 from miscast.frameworks.common import active, guard, wordings
 from miscast.frameworks.common.contents import contents_of
 from miscast.frameworks.common.lineage import link
-from miscast.frameworks.common.patches import Patches
-from miscast.frameworks.tensorflow import datasets, facts, failures, late_casts, records, schemas, tags
+from miscast.frameworks.common.patches import Function, Patches
+from miscast.frameworks.tensorflow import datasets, facts, failures, lists, records, schemas, tags
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.evidence import ONLY_ONCE, Evidence
@@ -24,8 +23,6 @@ from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.source.frames import Frame
 from miscast.source.sites import here, here_with_callers
-
-Function = Callable[..., Any]
 
 _NOT_A_FAULT = (tf.errors.OUT_OF_RANGE, tf.errors.CANCELLED)
 
@@ -52,7 +49,7 @@ def _watched_eagerly(run: Function) -> Function:
         try:
             record(operation, rest, result)
             if operation == "Cast":
-                late_casts.check(rest[0], result)
+                lists.check_cast(rest[0], result)
         except Exception as fault:
             active.host.internal_error(fault)
         return result

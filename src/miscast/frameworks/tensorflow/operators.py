@@ -1,7 +1,7 @@
 """Operators and assignments, whose dtypes TensorFlow compares in Python before any operation runs."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,15 +13,13 @@ from tensorflow.python.framework import ops
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from miscast.frameworks.common import arrays, guard, wordings
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.tensorflow import failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import DtypeFault, Truncated
 from miscast.source.frames import Frame
-
-Function = Callable[..., Any]
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 

@@ -13,7 +13,7 @@ from tensorflow.python.autograph.impl import api
 from tensorflow.python.data.ops import iterator_ops
 
 from miscast.frameworks.common import active, guard
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.model.shortfalls import Shortfall
 from miscast.source.ownership import IS_USER_FILE
 
@@ -79,7 +79,7 @@ def _outside_tensorflow(frame: FrameType) -> FrameType:
     return frame
 
 
-def _loop_in_graph(limit: int, loop: Callable[..., Any], iterable: Any, *args: Any, **kwargs: Any) -> Any:
+def _loop_in_graph(limit: int, loop: Function, iterable: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(iterable, tf.data.Dataset) and IS_USER_FILE[sys._getframe(2).f_code.co_filename]:
         if (length := _length_of(iterable)) is None or length > limit:
             active.host.cut_pass()

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, wraps
 from itertools import takewhile
@@ -15,7 +14,7 @@ from tensorflow.python.util import traceback_utils
 
 from miscast.frameworks.common import guard, wordings
 from miscast.frameworks.common.lineage import steps_of
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.tensorflow import failures, records, schemas, tags
 from miscast.frameworks.tensorflow.gather import callsite_in, gather, given_values
 from miscast.frameworks.tensorflow.schemas import Slot
@@ -43,7 +42,7 @@ def examine(error: BaseException) -> Evidence | None:
     return None
 
 
-def _before_filtering(filter_frames: Callable[..., Any], traceback: TracebackType) -> Any:
+def _before_filtering(filter_frames: Function, traceback: TracebackType) -> Any:
     """TensorFlow is about to drop its own frames from a traceback, and they hold the operands."""
     error = sys.exception()
     if isinstance(error, (TypeError, ValueError)) and not failures.was_submitted(error):
@@ -105,7 +104,7 @@ def _about_dtypes(error: BaseException, frames: list[Frame]) -> Evidence | None:
     return replace(gather(DtypeFault(), "call", slots, frames, remedies), no_retry=ONLY_ONCE) if remedies else None
 
 
-def _watched_graph(run: Callable[..., Any]) -> Callable[..., Any]:
+def _watched_graph(run: Function) -> Function:
     """One frame, where `Patches.wrap` has two, because every call of a traced function comes through here."""
 
     @wraps(run)

@@ -17,7 +17,7 @@ from tensorflow.python.ops import gen_parsing_ops, parsing_ops
 
 from miscast.frameworks.common import guard
 from miscast.frameworks.common.lineage import Link
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.tensorflow import facts, failures, tags
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
@@ -107,7 +107,7 @@ def misread_bytes(text: str, tensor: Any, frames: list[Frame]) -> Evidence | Non
     return _about_bytes(text, user_stack(frames), decoded, iter(sample))
 
 
-def _note_parse(parse: Callable[..., Any], serialized: Any, names: Any, params: Any, name: Any) -> Any:
+def _note_parse(parse: Function, serialized: Any, names: Any, params: Any, name: Any) -> Any:
     with guard.investigating():
         dense = zip(params.dense_keys, params.dense_types, params.dense_shapes, strict=True)
         features = {key: (dtype.name, shape) for key, dtype, shape in dense}
@@ -226,7 +226,7 @@ def _looks_like_integers(sample: bytes, width: int) -> bool:
     return bool(np.all(np.abs(np.frombuffer(sample, f"i{width}").astype(np.float64)) < 2 ** (6 * width)))
 
 
-def _decode_csv(decode: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _decode_csv(decode: Function, /, *args: Any, **kwargs: Any) -> Any:
     try:
         columns = decode(*args, **kwargs)
     except tf.errors.InvalidArgumentError as error:

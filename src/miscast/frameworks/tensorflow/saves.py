@@ -2,7 +2,6 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from tensorflow.python.data.ops import load_op
 from miscast.artifacts.limits import UnreadableFile
 from miscast.artifacts.tfdata import read_saved_dataset
 from miscast.frameworks.common import active, guard, wordings
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.tensorflow import datasets, facts
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import Evidence
@@ -42,7 +41,7 @@ def examine(error: BaseException) -> Evidence | None:
     return None
 
 
-def _load(load: Callable[..., Any], path: Any, element_spec: Any, *args: Any, **kwargs: Any) -> Any:
+def _load(load: Function, path: Any, element_spec: Any, *args: Any, **kwargs: Any) -> Any:
     with guard.investigating():
         element_spec = _checked(path, element_spec)
     return load(path, element_spec, *args, **kwargs)

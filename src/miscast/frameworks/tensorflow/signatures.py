@@ -11,12 +11,12 @@ from weakref import WeakSet
 import tensorflow as tf
 from tensorflow.lite.python import interpreter
 from tensorflow.python.data.ops import padded_batch_op
+from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
-from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 from tensorflow.python.ops import lookup_ops
 
 from miscast.frameworks.common import arrays, guard
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.tensorflow import datasets, facts, failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
@@ -32,7 +32,6 @@ from miscast.source.frames import Frame, live_frames, user_stack
 from miscast.source.ownership import IS_USER_FILE, absolute_path
 from miscast.source.syntax import argument, callee_name, keyword
 
-Call = Callable[..., Any]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _ERRORS = (TypeError, ValueError, tf.errors.InvalidArgumentError)
@@ -67,7 +66,7 @@ class _Receiver:
 
 
 def install(patches: Patches) -> None:
-    patches.set(Function, "__call__", _checking_calls(Function.__call__))
+    patches.set(polymorphic_function.Function, "__call__", _checking_calls(polymorphic_function.Function.__call__))
     patches.wrap(ConcreteFunction, "_call_impl", _call_concrete)
     patches.wrap(interpreter.Interpreter, "set_tensor", partial(_checked, _lite_tensor))
     patches.wrap(interpreter.SignatureRunner, "__call__", partial(_checked, _lite_signature))
@@ -90,7 +89,7 @@ def declaration_of(function: Any) -> Span | None:
     return None
 
 
-def _checking_calls(call: Call) -> Call:
+def _checking_calls(call: Function) -> Function:
     """Like `_checked`, in a single frame, because a traced function may be called thousands of times a second."""
 
     @wraps(call)
@@ -110,11 +109,11 @@ def _checking_calls(call: Call) -> Call:
     return checked
 
 
-def _call_concrete(call: Call, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_concrete(call: Function, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _checked(_concrete, lambda own, /, *given, **named: call(own, given, named), function, *args, **kwargs)
 
 
-def _checked(read: Callable[..., _Receiver], call: Call, /, *args: Any, **kwargs: Any) -> Any:
+def _checked(read: Callable[..., _Receiver], call: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Each of these receivers checks its inputs before it does anything, so a second call repeats nothing."""
     try:
         return call(*args, **kwargs)
@@ -235,7 +234,7 @@ def _padding(value: Any, dtype: Any) -> _Receiver:
     return _Receiver(demands, "the component that it pads is", parameter="padding value", place=place)
 
 
-def _write(write: Call, array: Any, index: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+def _write(write: Function, array: Any, index: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
     """In a graph, a `TensorArray` takes any dtype, and fails when the graph runs."""
     if isinstance(value, tf.Tensor) and value.dtype != array.dtype:
         words = "TensorArray dtype is" if tf.executing_eagerly() else "Invalid data types; op elements"

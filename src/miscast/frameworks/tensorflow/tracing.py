@@ -2,7 +2,6 @@
 
 import sys
 import weakref
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -12,7 +11,7 @@ from tensorflow.python.framework import func_graph
 
 from miscast.frameworks.common import guard
 from miscast.frameworks.common.lineage import link
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.tensorflow import datasets, signatures, tags
 from miscast.model.origins import How
 from miscast.source.frame_locals import locals_of
@@ -25,7 +24,7 @@ def install(patches: Patches) -> None:
     patches.wrap(func_graph.FuncGraph, "capture", _capture)
 
 
-def _capture(capture: Callable[..., Any], graph: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+def _capture(capture: Function, graph: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     placeholder = capture(graph, tensor, *args, **kwargs)
     if placeholder is not tensor:
         _stand_for(placeholder, tensor)
@@ -38,7 +37,7 @@ def _stand_for(placeholder: Any, value: Any) -> None:
         placeholder._miscast_argument = weakref.ref(value)
 
 
-def _trace(trace: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _trace(trace: Function, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("create_placeholders") is False and len(args) > 3:
         with guard.investigating():
             _tag_arguments(tf.nest.flatten(args[2:4]), sys._getframe(2))
