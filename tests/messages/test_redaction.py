@@ -91,7 +91,7 @@ def test_a_dropped_fix_does_not_quote_the_data_that_the_program_failed_with(misc
         """
         import torch
         x = torch.ones(2, dtype=torch.float64)
-        if x.dtype != torch.float64:
+        if globals()["x"].dtype != torch.float64:  # unseen in the source, so that the edit at the origin is tried
             raise ValueError("unwelcome row: " + open("data.txt").read())
         torch.nn.Linear(2, 2)(x)
         """,

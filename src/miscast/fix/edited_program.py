@@ -16,7 +16,7 @@ _WHOLE_VALUES = (ast.Call, ast.IfExp, ast.BinOp, ast.UnaryOp, ast.DictComp, ast.
 
 class EditedProgram:
     def __init__(self, trial: Trial, step: Step) -> None:
-        self._ran, self._edits = trial.ran, step.fix.edits
+        self._ran, self._edits, self._origin = trial.ran, step.fix.edits, step.fault.origin
         # Edits that only remove leave no new text to start from, so the old text is read.
         edited = {edit.span.file for edit in self._edits} if any(edit.text for edit in self._edits) else ()
         self._texts = {path: self._edited_text(path) for path in edited}
@@ -48,6 +48,8 @@ class EditedProgram:
         for outer in code.ancestors():
             if any(map(inner.contains, self.calls)):
                 return True
+            if isinstance(outer.node, ast.Lambda) and self._origin and self.original(outer).covers(self._origin):
+                return True  # it made the value that was at fault
             if _may_skip(outer.node, inner.node):
                 return False
             if isinstance(inner.node, ast.stmt):
