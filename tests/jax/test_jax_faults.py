@@ -109,8 +109,8 @@ def test_a_keras_layer_starts_its_loop_in_its_own_precision(write, tmp_path):
 
 
 def test_an_edit_that_changes_another_result_gives_way_to_one_at_the_use(miscast, write):
-    # The source does not show the second reader, so only the comparison of results can tell.
-    write("p.py", program("counts = jnp.array([7, 9])\nlax.add(counts, jnp.ones(2))\nglobals()['counts'].tolist()\n"))
+    readers = "counts.ravel()\nglobals()['counts'].tolist()\n"  # the source shows only the one that does not mind
+    write("p.py", program("counts = jnp.array([7, 9])\nlax.add(counts, jnp.ones(2))\n", readers))
     outcome = miscast("fix", "p.py")
     assert added_lines(outcome.stdout, "+")[1:] == ["lax.add(counts.astype(jnp.float32), jnp.ones(2))"]
     assert "int32 becomes float32" in outcome.stderr and "same 1 value as the reference" in outcome.stderr
