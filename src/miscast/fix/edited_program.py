@@ -44,6 +44,8 @@ class EditedProgram:
 
     def has_run(self, code: Code) -> bool:
         """Lines are all that is recorded, so a part of one that may be skipped counts as not run."""
+        if not self._texts and any(edit.span.covers(code.span) for edit in self._edits):
+            return True  # it is gone from the patched program
         inner = code
         for outer in code.ancestors():
             if any(map(inner.contains, self.calls)):
