@@ -51,6 +51,14 @@ PROGRAMS = {
         "print(torch.linalg.solve(gram, torch.ones(2)))",
         ["print(torch.linalg.solve(gram, torch.ones(2, dtype=torch.float64)))"],
     ),
+    "ids that were rounded before they were hashed": (
+        "buckets = torch.Tensor([120034517, 120034518]) % 5\nprint(torch.arange(5)[buckets])",
+        [],
+    ),
+    "distances between points that lie close together": (
+        "stops = torch.from_numpy(np.array([[48.85837]]))\nprint(torch.cdist(torch.tensor([[48.858379]]), stops))",
+        ["print(torch.cdist(torch.tensor([[48.858379]], dtype=torch.float64), stops))"],
+    ),
     "masks that never overlap": (
         "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
         ["print((a.float() + b.float()).mean())"],

@@ -186,5 +186,5 @@ def test_a_cast_waits_for_the_batches_that_another_fault_hides(fix):
             array = np.ones(2)
             array.to(device)
     """)
-    assert outcome.added == ["torch.from_numpy(array).to(device)"]
+    assert outcome.added == ["torch.as_tensor(array).to(device)"]
     assert "holds fractions such as 0.5" in outcome.stderr

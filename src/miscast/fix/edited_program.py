@@ -46,6 +46,8 @@ class EditedProgram:
         """Lines are all that is recorded, so a part of one that may be skipped counts as not run."""
         if not self._texts and any(edit.span.covers(code.span) for edit in self._edits):
             return True  # it is gone from the patched program
+        if self.calls and self.calls[0].contains(code) and code.enclosing(ast.Lambda):
+            return True  # a branch or a body, which the failed call has traced
         inner = code
         for outer in code.ancestors():
             if any(map(inner.contains, self.calls)):

@@ -60,6 +60,10 @@ class Exposure:
         followed = {name for edit in fix.edits for name in _FOLLOWED_DEVICE.findall(edit.text)}
         return wanted not in ("cpu", "tensor") and not fix.moves_a_model and operands.isdisjoint(followed)
 
+    @property
+    def _makes_room_for_fractions(self) -> bool:
+        return dtypes.is_integer(self._fault.got or "") and dtypes.is_float(self._fault.wanted or "")
+
     def _at_risk(self) -> Iterator[Code]:
         for changed in self._program.changed():
             if self._step.fix.moves_a_model and callee_name(changed.node) in ("to", "cuda"):
@@ -69,6 +73,7 @@ class Exposure:
                 yield from self._other_readers(changed)
                 yield from self._lost_writes(changed)
             yield from self._other_values(changed)
+            yield from self._truncating_writes(changed)
 
     def _replaces_the_failed_call(self, changed: Code) -> bool:
         """Then what follows gets the result that it was written for."""
@@ -87,7 +92,9 @@ class Exposure:
         """Whether the reader is indifferent to the edit, or wants it as much as the call that failed."""
         if self._fault.kind == "device" and downstream.leaves_its_device(read):
             return True
-        if self._fault.wanted == "int64" and dtypes.is_float(self._fault.got or "") and _is_an_index(read):
+        if self._fault.wanted in ("int64", "bool") and dtypes.is_float(self._fault.got or "") and _is_an_index(read):
+            return True
+        if self._makes_room_for_fractions and read.writes and not read.is_unknown:
             return True
         if self._index.functions_run_by(read.by):
             return False  # what the function does with it decides
@@ -124,6 +131,14 @@ class Exposure:
         for shared in upstream.sharing_with(source, self._index):
             reads = downstream.reads_of_memory(shared, self._index)
             yield from (read.value for read in reads if read.writes and not read.precedes(changed))
+
+    def _truncating_writes(self, changed: Code) -> Iterator[Code]:
+        """The integers that a cast starts from stay integers, and cut off the fractions that are written into them."""
+        source = receiver(changed) if callee_name(changed.node) in CONVERSIONS else None
+        for shared in upstream.sharing_with(source, self._index) if source and self._makes_room_for_fractions else ():
+            yield from (
+                read.value for read in downstream.reads_of_memory(shared, self._index) if _may_write_a_fraction(read)
+            )
 
     def _other_values(self, changed: Code) -> Iterator[Code]:
         """Those that the conversion would be applied to, though they may be right as they are."""
@@ -171,6 +186,11 @@ def _repaired_lines(trials: Sequence[Trial], step: Step) -> set[tuple[str, int]]
     lines |= {(fault.location.file, fault.location.line) for fault in faults if fault.repaired and fault.location}
     unlike = (fault.location for fault in faults if fault.wanted != step.fault.wanted)
     return lines - {(span.file, span.line) for span in (step.fault.location, *unlike) if span}
+
+
+def _may_write_a_fraction(read: Read) -> bool:
+    written = arguments(read.by)[-1].node if arguments(read.by) else getattr(read.by.statement.node, "value", None)
+    return read.writes and not read.is_unknown and not isinstance(getattr(written, "value", None), int)
 
 
 def _is_an_index(read: Read) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from miscast.fix.trials import Trial
+from miscast.model import dtypes
 from miscast.model.findings import Finding, Fix
 from miscast.model.places import Span
 from miscast.source.edits import touch
@@ -75,11 +76,12 @@ def _spoiled_before(step: Step, remaining: Sequence[Finding]) -> list[Objection]
     """The error is all that keeps the program from going on with values that the same dtype has already damaged."""
     if (step.fault.kind, step.fault.severity) != ("dtype", "error") or step.fault.origin is None:
         return []
+    got = step.fault.got
     warnings = (each for each in remaining if (each.kind, each.severity) == ("dtype", "warning"))
     return [
         Objection(f"it would let spoiled values through, since {each.message}", (step,), each)
         for each in warnings
-        if _start(each.origin) == _start(step.fault.origin)
+        if _start(each.origin) == _start(step.fault.origin) or (each.got == got and not dtypes.is_float(got or ""))
     ]
 
 

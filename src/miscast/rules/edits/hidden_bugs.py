@@ -42,6 +42,7 @@ def behind(cast: Cast) -> HiddenBug | None:
         _mask_or_indices,
         _flags_as_a_bias,
         _ids_in_a_float,
+        _ids_reduced_in_a_float,
         _truncated_mean,
         _truncated_earlier,
         _unscaled_pixels,
@@ -119,6 +120,22 @@ def _ids_in_a_float(cast: Cast) -> HiddenBug | None:
     if not fixes and declared is not None and declared.argument is not None:
         fixes = [Fix("leave the dtypes of the batch alone", rewrites.remove_argument(declared.call, declared.argument))]
     return HiddenBug(explanation, "keep ids as integers, and cast only the floating-point tensors", fixes, is_intact)
+
+
+def _ids_reduced_in_a_float(cast: Cast) -> HiddenBug | None:
+    """What is left after `%` is small, and says nothing of whether the ids before it were rounded."""
+    origin = cast.origin
+    if origin is None or origin.step.how not in (How.CONVERTED, How.CAST):
+        return None
+    is_reduced = any(isinstance(getattr(hop.code.node, "op", None), ast.Mod) for hop in origin.route)
+    if not (is_reduced and dtypes.is_float(cast.operand.dtype) and dtypes.is_integer(cast.dtype)):
+        return None
+    fixes = [
+        replace(fix, grade=Grade.IF_SAME)
+        for fix in replace(cast, origin=replace(origin, route=origin.route[:1])).at_origin()
+    ]
+    explanation = f"`%` was taken in {cast.operand.dtype}, which rounds large whole numbers first"
+    return HiddenBug(explanation, "keep ids as integers from the start", fixes, True)
 
 
 def _truncated_earlier(cast: Cast) -> HiddenBug | None:

@@ -10,12 +10,12 @@ from miscast.model.origins import How
 from miscast.model.verdicts import Conversion, Repair
 
 _DEFAULTS = ("int32", "int64", "float32", "float64", "complex64", "complex128")
-_SOLVERS = ("solve", "lstsq", "cholesky", "inverse")
+_ILL_CONDITIONED = ("solve", "lstsq", "cholesky", "inverse", "cdist")
 _PRODUCTS = ("mm", "matmul", "mv", "dot", "einsum", "conv")
 
 # A cast costs its operand's firmness, and these on top. Costs below 5 only break ties.
 _TO_AN_ABSENT_DTYPE = 60  # a float among several operands gets a dtype that none of them has
-_NARROWER_SOLVE = 150  # a solver magnifies rounding, often by more than float32 can bear
+_MAGNIFIED_ROUNDING = 150  # solvers and distances often need more digits than float32 has
 _FLOAT_TO_INTEGER = 200  # whole numbers this time, but features are seldom meant to be integers
 _MOST_FOR_AN_INDEX = 500  # a bad index is the culprit even if its cast loses something
 _LOSSY = 1000
@@ -152,8 +152,8 @@ def _cost_of(operand: Operand, dtype: str, evidence: Evidence) -> float:
         return cost + ((dtype == "bool") == is_a_bias) + 2 * dtypes.is_integer(dtype)
     if is_float and not to_float:
         cost += _FLOAT_TO_INTEGER
-    if operand.dtype == "float64" and any(name in evidence.operation for name in _SOLVERS):
-        cost += _NARROWER_SOLVE
+    if operand.dtype == "float64" and any(name in evidence.operation for name in _ILL_CONDITIONED):
+        cost += _MAGNIFIED_ROUNDING
     if operand.role is Role.COORDINATES and dtype in dtypes.HALF:
         cost += _LOSSY
     if any(other.dtype == dtype for other in evidence.operands):
