@@ -59,9 +59,17 @@ PROGRAMS = {
         "stops = torch.from_numpy(np.array([[48.85837]]))\nprint(torch.cdist(torch.tensor([[48.858379]]), stops))",
         ["print(torch.cdist(torch.tensor([[48.858379]], dtype=torch.float64), stops))"],
     ),
+    "bytes that wrap in a function": (
+        "frames = torch.tensor([9, 2], dtype=torch.uint8)\nprint(torch.diff(frames).mean())",
+        [],
+    ),
+    "an array of integers that fractions are written into": (
+        "gains = np.zeros_like([1, 2])\ngains[0] = 0.9\nprint(torch.from_numpy(gains).mean())",
+        [],
+    ),
     "masks that never overlap": (
         "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
-        ["print((a.float() + b.float()).mean())"],
+        ["print((a + b).float().mean())"],
     ),
     "returns that were truncated": ("gains = torch.tensor([1, 2])\ngains[0] = 0.9 * gains[1]\nprint(gains.mean())", []),
     "a byte mask that was inverted": (

@@ -67,6 +67,16 @@ def objections(before: Trial, after: Trial, steps: Sequence[Step]) -> list[Objec
     return found or _untried(after, steps)
 
 
+def contradiction(last: Trial, steps: Sequence[Step]) -> Objection | None:
+    """A cast down may have gone the wrong way, if an error remains that wants the higher precision back."""
+    errors = {(fault.wanted, fault.got) for fault in last.faults if fault.severity == "error"}
+    for step in steps:
+        got, wanted = step.fault.got or "", step.fault.wanted or ""
+        if (got, wanted) in errors and step.fault.kind == "dtype" and dtypes.is_narrower_float(wanted, got):
+            return Objection(f"an error remains that needs {got}", (step,))
+    return None
+
+
 def _sends_back(fault: Finding, step: Step) -> bool:
     """Whether curing the new fault would only return what the step moved."""
     return fault.kind == "device" and (fault.location, fault.wanted) == (step.fault.location, step.fault.got)

@@ -56,6 +56,16 @@ def weigh(before: Trial, after: Trial, steps: Sequence[Step], repeat: Callable[[
     )
 
 
+def loss_before(reference: Trial, early: Trial, repeat: Callable[[], Trial]) -> str | None:
+    """What changes if a value is a float from the start. Nothing is known if the program cannot take one there."""
+    if not is_whole(early):
+        return None
+    comparison = Comparison(reference.results, early.results, ("float32",), is_whole=False)
+    difference = comparison.of_values()
+    is_steady = difference and not Comparison(reference.results, repeat().results, is_whole=False).of_values()
+    return difference.reason if difference and is_steady else None
+
+
 def in_words(weighings: Sequence[Weighing], is_same_on_cpu: bool) -> str:
     """One line for all the comparisons that a patch went through."""
     last = next((each for each in reversed(weighings) if each.extent), None)

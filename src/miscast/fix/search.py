@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from time import time_ns
 
 from miscast.fix import grading, proof, references
@@ -68,8 +69,9 @@ class Search:
             while True:
                 best = self._climb(start)
                 untried = (self._objection_to(step, Exposure(best.trials, step)) for step in best.steps)
-                objection = next(filter(None, untried), None) or self._check_on_cpu(best)
-                if objection is None:
+                doubts = chain(untried, (self._hides_a_loss(best, step) for step in best.steps))
+                objection = proof.contradiction(best.last, best.steps) or next(filter(None, doubts), None)
+                if (objection := objection or self._check_on_cpu(best)) is None:
                     break
                 self._reject(objection.suspects or best.steps[-1:], objection.reason)
         except _OutOfRuns:
@@ -210,6 +212,25 @@ class Search:
     def _why_dropped(self, fault: Finding, fix: Fix) -> str | None:
         spoiling = None if fix.grade is Grade.UNSAFE else self._spoiling.get(fix.edits)  # it is meant to differ
         return self._rejected.get(_key(fault, fix)) or spoiling
+
+    def _hides_a_loss(self, best: _Progress, step: Step) -> Objection | None:
+        """The reference has whatever was lost before the fault, so it is itself held to a run that loses nothing."""
+        if not step.fault.early_cast or step.fix.grade.changes_results:
+            return None
+        before, fault = next(
+            (trial, each)
+            for trial in best.trials
+            for each in trial.faults
+            if trial.patch.original_finding(each) == step.fault
+        )
+        patch = before.patch.edited(fault.early_cast, (self._began, time_ns()))
+        early = self._trial(patch, f"checking that nothing was lost in {fault.got} before the fault")
+        if (change := references.loss_before(before, early, partial(self._repeat, before.patch))) is None:
+            return None
+        reason = f"it would hide what {fault.got} has already lost. As a float from the start {change}"
+        safe = (fix for fix in step.fault.fixes if not fix.grade.changes_results)
+        self._spoiling |= dict.fromkeys((fix.edits for fix in safe), reason)
+        return Objection(reason, (step,))
 
     def _check_on_cpu(self, best: _Progress) -> Objection | None:
         self._is_same_on_cpu = False

@@ -77,6 +77,7 @@ class Finding:
     notes: tuple[Note, ...] = ()
     advice: str | None = None
     fixes: tuple[Fix, ...] = ()  # candidates, best first
+    early_cast: tuple[Edit, ...] = ()  # no fix is safe unless the program gives the same results with this
     stack: tuple[Span, ...] = ()  # the user's frames, innermost first
     framework_message: str | None = None
     repaired: bool = False
@@ -103,6 +104,7 @@ def relocated(
         notes=tuple(replace(note, span=note.span and place(note.span)) for note in finding.notes),
         stack=tuple(map(place, finding.stack)),
         fixes=tuple(replace(fix, edits=edits(fix.edits)) for fix in finding.fixes),
+        early_cast=edits(finding.early_cast),
     )
 
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from miscast.model import dtypes
 from miscast.model.evidence import Evidence
@@ -12,7 +13,7 @@ from miscast.model.places import Edit
 from miscast.model.verdicts import Repair, Verdict
 from miscast.rules.dialects import cast_of
 from miscast.rules.dtype import keras_wrappers, unsupported_dtype
-from miscast.rules.edits import callers, hidden_bugs
+from miscast.rules.edits import callers, early_casts, hidden_bugs
 from miscast.rules.edits.casts import Cast, together
 from miscast.rules.edits.moves import assign_result
 from miscast.rules.rule import Rule
@@ -55,6 +56,7 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
     bug = next((bug for each in casts if (bug := hidden_bugs.behind(each))), None)
     if bug is not None:
         notes.append(Note(bug.explanation))
+    early = early_casts.before_any_loss(casts[0])
     finding = rule.draft(
         evidence,
         message,
@@ -65,9 +67,9 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
         wanted=dtype,
         notes=notes,
         advice=bug.advice if bug else f"make {name} {dtype} where it is made, or cast it before this line",
-        fixes=bug.fixes if bug else _fixes(evidence, remedy, casts),
+        fixes=bug.fixes if bug else (*_fixes(evidence, remedy, casts), Fix("compute in floats from the start", early)),
     )
-    finding = keras_wrappers.blame_the_wrapper(finding, evidence)
+    finding = keras_wrappers.blame_the_wrapper(replace(finding, early_cast=early), evidence)
     if bug is not None and not bug.is_harmless_now:
         return Verdict(finding, refusal=f"a cast would not give {name} the values that it should have")
     if culprit.role is Role.DESTINATION and culprit.is_view:

@@ -15,12 +15,11 @@ from miscast.rules.edits.casts import Cast
 from miscast.rules.shared import remedies, routes, spelling, wording
 from miscast.source import rewrites
 from miscast.source.files import Code, code_at
-from miscast.source.flow import Hop, Tracer
-from miscast.source.syntax import argument, called_import, callee_name, receiver, root_name
+from miscast.source.flow import Tracer
+from miscast.source.syntax import argument, called_import, callee_name, receiver
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
 _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
-_NARROW = ("bool", "uint8", "int8", "int16")
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
@@ -46,7 +45,7 @@ def behind(cast: Cast) -> HiddenBug | None:
         _truncated_mean,
         _truncated_earlier,
         _unscaled_pixels,
-        _narrow_arithmetic,
+        _halved_counter,
         _lossy,
     )
     return next((bug for check in checks if (bug := check(cast))), None)
@@ -167,37 +166,20 @@ def _steps_before(cast: Code | None) -> list[ast.AST]:
     return [hop.code.node for hop in Tracer().back_from(source, stop=lambda hop: bool(hop.path))] if source else []
 
 
-def _narrow_arithmetic(cast: Cast) -> HiddenBug | None:
-    """A sum of masks is their union, and small integers wrap. A cast before the arithmetic shows if that mattered."""
-    operand, use = cast.operand, routes.use_of(cast.operand)
-    if operand.dtype not in _NARROW or not dtypes.is_float(cast.dtype) or use is None:
+def _halved_counter(cast: Cast) -> HiddenBug | None:
+    """Integers that were declared as such, and come back divided by a whole number, may be meant to stay integers."""
+    divided, made = code_at(cast.anchor.span) if cast.anchor else None, cast.origin.code if cast.origin else None
+    node = divided.node if divided else None
+    is_halved = (
+        isinstance(node, ast.BinOp)
+        and isinstance(node.op, ast.Div)
+        and isinstance(getattr(node.right, "value", None), int)
+    )
+    is_declared = made is not None and cast.origin is not None and cast.origin.step.how is How.CAST
+    if not (is_halved and is_declared and dtypes.is_integer(cast.operand.dtype) and cast.evidence.framework == "jax"):
         return None
-    if operand.dtype != "bool" and operand.values is not None and operand.values.binary:
-        return None
-    operators = ast.Add if operand.dtype == "bool" else ast.Add | ast.Sub | ast.Mult | ast.Pow
-    made = cast.origin.code if cast.origin else None
-
-    def is_made(hop: Hop) -> bool:
-        is_computed = routes.computes(hop, None) and callee_name(hop.code.node) not in (None, "abs", "clamp")
-        is_of_a_library = receiver(hop.code) is not None or bool(called_import(hop.code))
-        return hop.code == made or isinstance(hop.code.node, ast.Compare) or (is_computed and is_of_a_library)
-
-    hops = [hop for hop in Tracer(cast.evidence.stack).back_from(use, stop=is_made) if hop.is_value]
-    sums = [hop.code for hop in hops if isinstance(getattr(hop.code.node, "op", None), operators)]
-    terms = [each.at(term) for each in sums for term in ast.iter_child_nodes(each.node) if isinstance(term, ast.expr)]
-    terms = [term for term in terms if term not in sums and not isinstance(term.node, ast.Constant)]
-    updates = (each.node for hop in hops for each in hop.code.file.walk() if hop.binding)
-    totals = {
-        root_name(each.target) for each in updates if isinstance(each, ast.AugAssign) and isinstance(each.op, operators)
-    }
-    terms += [hop.code for hop in hops if hop.binding and root_name(hop.binding.target.node) in totals - {"self"}]
-    if not terms:
-        return None
-    edits = tuple(edit for term in terms for edit in spelling.cast(term, cast.dtype, None, cast.evidence.framework))
-    lost = "a sum is never above 1" if operand.dtype == "bool" else "results wrap around"
-    explanation = f"it was computed in {operand.dtype}, where {lost}, and a cast afterwards would not undo that"
-    fix = Fix(f"cast to {cast.dtype} before the arithmetic", edits, Grade.IF_SAME)
-    return HiddenBug(explanation, f"cast the values to {cast.dtype} before the arithmetic", [fix], True)
+    fixes = [fix.at_most(Grade.UNSAFE) for fix in cast.fixes()]
+    return HiddenBug("`/` gives floats, even of integers", "divide with `//` if it is to stay an integer", fixes, True)
 
 
 def _unscaled_pixels(cast: Cast) -> HiddenBug | None:
