@@ -67,6 +67,15 @@ PROGRAMS = {
         "gains = np.zeros_like([1, 2])\ngains[0] = 0.9\nprint(torch.from_numpy(gains).mean())",
         [],
     ),
+    "fractions that took the dtype of integers": (
+        "links = torch.eye(2).long()\nshare = (1 / (links.sum(1) + 1)).type_as(links)\nprint((links * share).mean())",
+        [],
+    ),
+    "a mask of what to keep, for a layer that wants the opposite": (
+        "words, mask = torch.ones(2, 2), (torch.tensor([4, 0]) != 0).long()\n"
+        "print(torch.nn.MultiheadAttention(2, 1)(words, words, words, key_padding_mask=mask))",
+        [],
+    ),
     "masks that never overlap": (
         "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
         ["print((a + b).float().mean())"],

@@ -24,6 +24,8 @@ def before_any_loss(cast: Cast) -> Edits:
         or not (operand.dtype == "bool" or dtypes.is_integer(operand.dtype))
     ):
         return ()
+    if borrowed := _of_borrowed_dtypes(cast, use):
+        return borrowed
     made = cast.origin.code if cast.origin and cast.origin.is_written_out else None
     start = _start_of_written_memory(cast, use)
     if start is None and made is not None and operand.dtype in _NARROW and _is_computed(cast, use, made):
@@ -34,6 +36,13 @@ def before_any_loss(cast: Cast) -> Edits:
         return rewrites.append(start, ".astype(float)")
     is_wide = operand.dtype not in _NARROW and cast.evidence.framework != "jax"
     return spelling.cast(start, "float64" if is_wide else "float32", None, cast.evidence.framework)
+
+
+def _of_borrowed_dtypes(cast: Cast, use: Code) -> Edits:
+    """`type_as(x)` and `dtype=x.dtype` truncate whenever `x` is an integer, which nobody chose."""
+    hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: isinstance(hop.code.node, ast.Compare))
+    declared = (each for hop in hops if (each := spelling.declaration_in(hop.code)) and each.dtype is None)
+    return tuple(edit for each in declared for edit in spelling.correct(each, cast.dtype))
 
 
 def _start_of_written_memory(cast: Cast, use: Code) -> Code | None:

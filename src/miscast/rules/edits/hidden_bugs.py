@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +21,7 @@ from miscast.source.syntax import argument, called_import, callee_name, receiver
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
 _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
+_INVERTS = re.compile(r"==|>=|\.eq\(|~|1 - |triu|logical_not|pad(ding)?_?mask|is_pad")
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
@@ -40,6 +42,7 @@ def behind(cast: Cast) -> HiddenBug | None:
     checks = (
         _mask_or_indices,
         _flags_as_a_bias,
+        _mask_of_what_to_keep,
         _ids_in_a_float,
         _ids_reduced_in_a_float,
         _truncated_mean,
@@ -84,6 +87,20 @@ def _flags_as_a_bias(cast: Cast) -> HiddenBug | None:
     fixes = [fix.at_most(Grade.UNSAFE) for fix in replace(cast, dtype="bool").at_use()]
     explanation = "a mask of floats is added to the scores, so its zeros and ones would hide nothing"
     return HiddenBug(explanation, "make it bool, and check whether True means keep or hide in this call", fixes, True)
+
+
+def _mask_of_what_to_keep(cast: Cast) -> HiddenBug | None:
+    """A tokenizer marks the real tokens, and PyTorch's attention layers take True for those to ignore."""
+    use = routes.use_of(cast.operand)
+    if use is None or cast.dtype != "bool" or "canonical_mask" not in cast.evidence.operation:
+        return None
+    hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: isinstance(hop.code.node, ast.Compare))
+    way = " ".join(hop.code.text for hop in hops)
+    if _INVERTS.search(way):
+        return None
+    fixes = [Fix("mark what is to be ignored", rewrites.append(use, ".eq(0)"))]
+    explanation = "its ones may mark what to keep, and here True means ignore"
+    return HiddenBug(explanation, "give a bool mask that is True where attention must not go", fixes, True)
 
 
 def _truncated_mean(cast: Cast) -> HiddenBug | None:
