@@ -21,7 +21,8 @@ from miscast.source.syntax import argument, called_import, callee_name, receiver
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
 _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
-_INVERTS = re.compile(r"==|>=|\.eq\(|~|1 - |triu|logical_not|pad(ding)?_?mask|is_pad")
+_INVERTS = re.compile(r"==|>=|\.eq\(|~|1 - |triu|logical_not|pad")
+_KEEPS = re.compile(r"!=|\.ne\(|tril|attention_mask")
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
@@ -96,7 +97,7 @@ def _mask_of_what_to_keep(cast: Cast) -> HiddenBug | None:
         return None
     hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: isinstance(hop.code.node, ast.Compare))
     way = " ".join(hop.code.text for hop in hops)
-    if _INVERTS.search(way):
+    if _INVERTS.search(way) and not _KEEPS.search(way):
         return None
     fixes = [Fix("mark what is to be ignored", rewrites.append(use, ".eq(0)"))]
     explanation = "its ones may mark what to keep, and here True means ignore"
