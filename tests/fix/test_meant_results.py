@@ -76,6 +76,10 @@ PROGRAMS = {
         "print(torch.nn.MultiheadAttention(2, 1)(words, words, words, key_padding_mask=mask))",
         [],
     ),
+    "ratings that a constructor truncated": (
+        "stars = torch.LongTensor([4.5, 0.5])\nprint(stars.mean(), stars * 2)",
+        [],
+    ),
     "masks that never overlap": (
         "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
         ["print((a + b).float().mean())"],
@@ -169,3 +173,8 @@ def test_the_patch_is_right_or_there_is_none(added, program, wanted):
 @pytest.mark.parametrize(("later", "is_fixed"), [("y", False), ("other", True)])
 def test_labels_are_not_cast_if_a_short_run_missed_one_of_their_sources(added, later, is_fixed):
     assert bool(added(LABELS.format(later=later), "--max-steps", "2")) == is_fixed
+
+
+def test_the_early_cast_is_made_on_request(added):
+    program = "a, b = torch.ones(2, 3)\nvotes = a > 0\nvotes += b > 0\nprint(votes.mean())"
+    assert added(program, "--unsafe") == ["votes = (a > 0).float()"]

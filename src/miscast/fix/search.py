@@ -302,7 +302,8 @@ def _cured(fault: Finding) -> Finding:
 
 
 def _key(fault: Finding, fix: Fix) -> tuple[object, ...]:
-    return identity(fault), fix.edits
+    """An early cast that was dropped for changing the results is still on offer as an edit that is meant to."""
+    return identity(fault), fix.edits, fix.grade is Grade.UNSAFE and fix.edits == fault.early_cast
 
 
 def _needs_whole_reference(step: Step) -> bool:

@@ -56,7 +56,6 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
     bug = next((bug for each in casts if (bug := hidden_bugs.behind(each))), None)
     if bug is not None:
         notes.append(Note(bug.explanation))
-    early = early_casts.before_any_loss(casts[0])
     finding = rule.draft(
         evidence,
         message,
@@ -67,9 +66,13 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
         wanted=dtype,
         notes=notes,
         advice=bug.advice if bug else f"make {name} {dtype} where it is made, or cast it before this line",
-        fixes=bug.fixes if bug else (*_fixes(evidence, remedy, casts), Fix("compute in floats from the start", early)),
+        fixes=bug.fixes if bug else _fixes(evidence, remedy, casts),
     )
-    finding = keras_wrappers.blame_the_wrapper(replace(finding, early_cast=early), evidence)
+    if bug is None and (early := early_casts.before_any_loss(casts[0])):
+        finding = replace(
+            finding, early_cast=early, fixes=(*finding.fixes, Fix("compute in floats from the start", early))
+        )
+    finding = keras_wrappers.blame_the_wrapper(finding, evidence)
     if bug is not None and not bug.is_harmless_now:
         return Verdict(finding, refusal=f"a cast would not give {name} the values that it should have")
     if culprit.role is Role.DESTINATION and culprit.is_view:

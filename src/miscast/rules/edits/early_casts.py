@@ -3,6 +3,7 @@
 import ast
 
 from miscast.model import dtypes
+from miscast.model.origins import How
 from miscast.rules.edits import callers
 from miscast.rules.edits.casts import Cast
 from miscast.rules.shared import routes, spelling
@@ -18,45 +19,38 @@ _NARROW = ("bool", "uint8", "int8", "int16")
 def before_any_loss(cast: Cast) -> Edits:
     """A sum of masks is their union, small integers wrap, and any integers cut off what is written into them."""
     operand, use = cast.operand, routes.use_of(cast.operand)
-    if (
-        use is None
-        or not dtypes.is_float(cast.dtype)
-        or not (operand.dtype == "bool" or dtypes.is_integer(operand.dtype))
-    ):
+    is_whole = operand.dtype == "bool" or dtypes.is_integer(operand.dtype)
+    if use is None or not (is_whole and dtypes.is_float(cast.dtype)):
         return ()
-    if borrowed := _of_borrowed_dtypes(cast, use):
-        return borrowed
+    # float32 would itself round large integers, but it is all that JAX has by default.
+    dtype = "float32" if operand.dtype in _NARROW or cast.evidence.framework == "jax" else "float64"
+    if declared := _of_declarations(cast, use, dtype):
+        return declared
     made = cast.origin.code if cast.origin and cast.origin.is_written_out else None
-    start = _start_of_written_memory(cast, use)
-    if start is None and made is not None and operand.dtype in _NARROW and _is_computed(cast, use, made):
-        start = made
+    start = _start_of_written_memory(cast, use) or (made if made and _is_computed(cast, use, made) else None)
     if start is None:
         return ()
     if called_import(start).startswith("numpy") or (start == made and cast.origin and cast.origin.is_array):
         return rewrites.append(start, ".astype(float)")
-    is_wide = operand.dtype not in _NARROW and cast.evidence.framework != "jax"
-    return spelling.cast(start, "float64" if is_wide else "float32", None, cast.evidence.framework)
+    return spelling.cast(start, dtype, None, cast.evidence.framework)
 
 
-def _of_borrowed_dtypes(cast: Cast, use: Code) -> Edits:
-    """`type_as(x)` and `dtype=x.dtype` truncate whenever `x` is an integer, which nobody chose."""
+def _of_declarations(cast: Cast, use: Code, dtype: str) -> Edits:
+    """`type_as(x)` truncates whenever `x` is an integer, and `LongTensor(data)` whatever fractions the data has."""
+    converted = cast.origin.code if cast.origin and cast.origin.step.how is How.CONVERTED else None
     hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: isinstance(hop.code.node, ast.Compare))
-    declared = (each for hop in hops if (each := spelling.declaration_in(hop.code)) and each.dtype is None)
-    return tuple(edit for each in declared for edit in spelling.correct(each, cast.dtype))
+    declared = filter(None, (spelling.declaration_in(hop.code) for hop in hops))
+    unseen = (each for each in declared if each.dtype is None or (each.call == converted and each.dtype not in _NARROW))
+    return tuple(edit for each in unseen for edit in spelling.correct(each, dtype))
 
 
 def _start_of_written_memory(cast: Cast, use: Code) -> Code | None:
     index = callers.index_around(cast.evidence, use)
     owners = [each for each in upstream.sharing_with(use, index) if isinstance(each.node, ast.Call | ast.Compare)]
-    written = (each for each in reversed(owners) if not index.functions_run_by(each))
-    return next(
-        (
-            each
-            for each in written
-            if any(read.writes and not read.is_unknown for read in downstream.reads_of_memory(each, index))
-        ),
-        None,
-    )
+    for owner in (each for each in reversed(owners) if not index.functions_run_by(each)):
+        if any(read.writes and not read.is_unknown for read in downstream.reads_of_memory(owner, index)):
+            return owner
+    return None
 
 
 def _is_computed(cast: Cast, use: Code, made: Code) -> bool:
@@ -64,4 +58,7 @@ def _is_computed(cast: Cast, use: Code, made: Code) -> bool:
         return hop.code == made or isinstance(hop.code.node, ast.Compare)
 
     hops = Tracer(cast.evidence.stack).back_from(use, stop=is_made)
-    return any(routes.computes(hop, None) for hop in hops if not is_made(hop))
+    steps = [hop.code for hop in hops if routes.computes(hop, None) and not is_made(hop)]
+    if cast.evidence.framework == "jax" and cast.operand.dtype not in _NARROW:
+        return any(isinstance(getattr(each.node, "value", None), float) for step in steps for each in step.walk())
+    return bool(steps)
