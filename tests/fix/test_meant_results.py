@@ -80,6 +80,15 @@ PROGRAMS = {
         "stars = torch.LongTensor([4.5, 0.5])\nprint(stars.mean(), stars * 2)",
         [],
     ),
+    "lengths that are halved": ("lengths = torch.tensor([5, 8])\nlengths /= 2\nprint(lengths)", []),
+    "times that were rounded before they were subtracted": (
+        "times = torch.tensor([1.7e9, 1.7e9 + 1, 1.7e9 + 3])\nprint(net.double()(times.diff().to(device)))",
+        [],
+    ),
+    "samples whose squares would wrap if they were louder": (
+        "audio = torch.tensor([3, 9], dtype=torch.int16)\nprint(audio.pow(2).mean())",
+        ["audio = torch.tensor([3, 9], dtype=torch.int16).float()"],
+    ),
     "masks that never overlap": (
         "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
         ["print((a + b).float().mean())"],

@@ -176,7 +176,8 @@ class Search:
             if references.is_whole(trial) and (objection := self._objection_to(step, exposure)):
                 self._reject([step], objection.reason)
                 continue
-            costs[step] = (step.fix.grade is Grade.UNSAFE, exposure.count)
+            unseen = 0 if step.fix.edits == step.fault.early_cast else exposure.count  # its readers are meant to see it
+            costs[step] = (step.fix.grade is Grade.UNSAFE, unseen)
             if not any(costs[step]):
                 break
         return min(costs, key=costs.__getitem__, default=None)

@@ -69,9 +69,11 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
         fixes=bug.fixes if bug else _fixes(evidence, remedy, casts),
     )
     if bug is None and (early := early_casts.before_any_loss(casts[0])):
-        finding = replace(
-            finding, early_cast=early, fixes=(*finding.fixes, Fix("compute in floats from the start", early))
+        fix = Fix("compute in floats from the start", early)
+        first = (
+            [replace(fix, grade=Grade.IF_SAME)] if early_casts.may_wrap(culprit.dtype) and dtype == "float32" else []
         )
+        finding = replace(finding, early_cast=early, fixes=(*first, *finding.fixes, fix))
     finding = keras_wrappers.blame_the_wrapper(finding, evidence)
     if bug is not None and not bug.is_harmless_now:
         return Verdict(finding, refusal=f"a cast would not give {name} the values that it should have")

@@ -31,6 +31,7 @@ _LACKING = {
 _POP_TAKES = {"ModuleList": 1, "ModuleDict": 1, "ParameterDict": 1}
 _REFILLING = ("append", "extend", "insert", "update", "setdefault", "pop", "popitem", "remove", "clear")
 _UPDATING = re.compile(r"(_foreach_)?(copy|lerp|mul|add|sub|addcmul|set)_|load_state_dict")
+_CLIPPING = ("clamp", "clip", "renorm", "normalize")
 _GIVING_PARTS = re.compile(r".*(parameters|modules|children)|state_dict|reversed")
 _SETTING_UP = re.compile(r"init|reset")
 _GIVING_TENSORS = CONVERSIONS | {"detach", "clone", "contiguous", "view", "unsqueeze", "new_zeros", "new_ones"}
@@ -207,7 +208,8 @@ def _updates_weights(read: Read) -> bool:
             iter(filter(None, [receiver(read.by), *arguments(read.by)])), None
         )
     is_refilled = isinstance(node, ast.Subscript) or isinstance(getattr(node, "value", None), ast.List)
-    return read.writes and not is_refilled
+    is_clipped = callee_name(getattr(read.by.statement.node, "value", None) or node) in _CLIPPING
+    return read.writes and not is_refilled and not is_clipped
 
 
 def _is_set_up(code: Code) -> bool:

@@ -1,6 +1,7 @@
 """A cast to float at the very start. If the results then differ, a later cast would only hide what was lost."""
 
 import ast
+from dataclasses import replace
 
 from miscast.model import dtypes
 from miscast.model.origins import How
@@ -19,6 +20,8 @@ _NARROW = ("bool", "uint8", "int8", "int16")
 def before_any_loss(cast: Cast) -> Edits:
     """A sum of masks is their union, small integers wrap, and any integers cut off what is written into them."""
     operand, use = cast.operand, routes.use_of(cast.operand)
+    if (operand.dtype, cast.dtype) == ("float32", "float64"):
+        return _of_rounded_data(cast)
     is_whole = operand.dtype == "bool" or dtypes.is_integer(operand.dtype)
     if use is None or not (is_whole and dtypes.is_float(cast.dtype)):
         return ()
@@ -31,8 +34,21 @@ def before_any_loss(cast: Cast) -> Edits:
     if start is None:
         return ()
     if called_import(start).startswith("numpy") or (start == made and cast.origin and cast.origin.is_array):
-        return rewrites.append(start, ".astype(float)")
+        return rewrites.append(start, f'.astype("{dtype}")')
     return spelling.cast(start, dtype, None, cast.evidence.framework)
+
+
+def _of_rounded_data(cast: Cast) -> Edits:
+    origin = cast.origin
+    if origin is None or origin.step.how is not How.CONVERTED or routes.is_untouched(origin.route):
+        return ()
+    fixes = replace(cast, origin=replace(origin, route=origin.route[:1])).at_origin()
+    return next((fix.edits for fix in fixes), ())
+
+
+def may_wrap(dtype: str | None) -> bool:
+    """Then the early cast is itself the better edit: other data may wrap where this run's did not."""
+    return dtype in _NARROW[1:]
 
 
 def _of_declarations(cast: Cast, use: Code, dtype: str) -> Edits:
@@ -46,7 +62,10 @@ def _of_declarations(cast: Cast, use: Code, dtype: str) -> Edits:
 
 def _start_of_written_memory(cast: Cast, use: Code) -> Code | None:
     index = callers.index_around(cast.evidence, use)
-    owners = [each for each in upstream.sharing_with(use, index) if isinstance(each.node, ast.Call | ast.Compare)]
+    hops = Tracer(cast.evidence.stack).back_from(use, cast.operand.path)
+    arrays = (hop.code for hop in hops if hop.binding and called_import(hop.code).startswith("numpy"))
+    shared = [*upstream.sharing_with(use, index), *arrays]
+    owners = [each for each in shared if isinstance(each.node, ast.Call | ast.Compare)]
     for owner in (each for each in reversed(owners) if not index.functions_run_by(each)):
         if any(read.writes and not read.is_unknown for read in downstream.reads_of_memory(owner, index)):
             return owner

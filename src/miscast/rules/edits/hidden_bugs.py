@@ -49,7 +49,7 @@ def behind(cast: Cast) -> HiddenBug | None:
         _truncated_mean,
         _truncated_earlier,
         _unscaled_pixels,
-        _halved_counter,
+        _halved_count,
         _lossy,
     )
     return next((bug for check in checks if (bug := check(cast))), None)
@@ -184,20 +184,20 @@ def _steps_before(cast: Code | None) -> list[ast.AST]:
     return [hop.code.node for hop in Tracer().back_from(source, stop=lambda hop: bool(hop.path))] if source else []
 
 
-def _halved_counter(cast: Cast) -> HiddenBug | None:
-    """Integers that were declared as such, and come back divided by a whole number, may be meant to stay integers."""
-    divided, made = code_at(cast.anchor.span) if cast.anchor else None, cast.origin.code if cast.origin else None
+def _halved_count(cast: Cast) -> HiddenBug | None:
+    """Integers that are halved and take their own place again, as lengths do, may be meant to stay integers."""
+    if not dtypes.is_integer(cast.operand.dtype) or cast.operand.dtype == "uint8":
+        return None
+    is_carried = cast.evidence.framework == "jax" and cast.anchor is not None
+    divided = code_at(cast.anchor.span if cast.anchor and is_carried else cast.evidence.location)
     node = divided.node if divided else None
-    is_halved = (
-        isinstance(node, ast.BinOp)
-        and isinstance(node.op, ast.Div)
-        and isinstance(getattr(node.right, "value", None), int)
-    )
-    is_declared = made is not None and cast.origin is not None and cast.origin.step.how is How.CAST
-    if not (is_halved and is_declared and dtypes.is_integer(cast.operand.dtype) and cast.evidence.framework == "jax"):
+    if not isinstance(node, ast.BinOp if is_carried else ast.AugAssign) or not isinstance(node.op, ast.Div):
+        return None
+    if ast.unparse(node.right if isinstance(node, ast.BinOp) else node.value) != "2":
         return None
     fixes = [fix.at_most(Grade.UNSAFE) for fix in cast.fixes()]
-    return HiddenBug("`/` gives floats, even of integers", "divide with `//` if it is to stay an integer", fixes, True)
+    advice = "divide with `//` if it is to stay an integer, or else make it a float from the start"
+    return HiddenBug("`/` gives floats, even of integers", advice, fixes, True)
 
 
 def _unscaled_pixels(cast: Cast) -> HiddenBug | None:

@@ -106,7 +106,7 @@ def _is_built_to_be_trained(gap: Gap, binding: Binding) -> bool:
     if FROZEN.search(gap.attribute):
         return False
     if gap.holds == "tensor":
-        return "requires_grad" in binding.value.text
+        return "requires_grad" in binding.value.text or f"{binding.target.text}.requires_grad" in owner.text
     holders = {binding.target.text, *filter(None, [dotted_name(binding.value.node)])}
     parts = [] if len(holders) > 1 else [binding.value]
     for code in owner.walk():
