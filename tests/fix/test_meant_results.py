@@ -89,6 +89,10 @@ PROGRAMS = {
         "audio = torch.tensor([3, 9], dtype=torch.int16)\nprint(audio.pow(2).mean())",
         ["audio = torch.tensor([3, 9], dtype=torch.int16).float()"],
     ),
+    "dates that were rounded before they became indices": (
+        "days = torch.Tensor([20240101, 20240103]) - 20240100\nprint(torch.arange(9)[days])",
+        [],
+    ),
     "masks that never overlap": (
         "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
         ["print((a + b).float().mean())"],

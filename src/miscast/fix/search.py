@@ -58,6 +58,7 @@ class Search:
         self._trials: dict[tuple[Patch, bool, bool], Trial] = {}
         self._rejected: dict[tuple[object, ...], str] = {}
         self._spoiling: dict[tuple[Edit, ...], str] = {}  # edits that change results, whichever fault they are for
+        self._left_as_it_was: dict[tuple[object, ...], Span] = {}
         self._last_dropped = ""  # two spellings of one edit often fail alike
         self._best: _Progress | None = None
         self._is_same_on_cpu = False
@@ -185,6 +186,7 @@ class Search:
     def _objection_to(self, step: Step, exposure: Exposure) -> Objection | None:
         if self._unsafe or not exposure.unreached:
             return None
+        self._left_as_it_was.setdefault(identity(step.fault), exposure.unreached[0])
         place = f"{os.path.basename(exposure.unreached[0].file)}:{exposure.unreached[0].line}"
         return Objection(f"it could break the code at {place}, which no run reached", (step,))
 

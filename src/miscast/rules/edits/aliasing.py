@@ -29,7 +29,8 @@ def is_changed_once_handed_over(evidence: Evidence, made: Code | None) -> bool:
     """Whether the tensor is given to a constructor and then changed in place. Moving the module would part the two."""
     reads = downstream.reads_of_memory(made, callers.index_around(evidence, made)) if made else []
     given = [read.by for read in reads if (callee_name(read.by.node) or "")[:1].isupper()]
-    outside = (read for read in reads if read.writes and not read.value.text.startswith("self."))
+    owners = {read.value.enclosing(ast.ClassDef) for read in reads if read.value.text.startswith("self.")}
+    outside = (read for read in reads if read.writes and (len(owners) > 1 or not read.value.text.startswith("self.")))
     return any(not read.precedes(call) for read in outside for call in given[:1])
 
 

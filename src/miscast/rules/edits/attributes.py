@@ -72,7 +72,22 @@ class Attribute:
             return True
         handed = (hop.code for hop in hops if hop.binding is not None)
         is_trained = any(callee_name(code.node) in _TRAINING for code in self._program)
-        return not is_trained or any(map(self._reaches_an_optimizer, (self._binding.target, *handed)))
+        return (
+            not is_trained
+            or self.gets_no_gradient()
+            or any(map(self._reaches_an_optimizer, (self._binding.target, *handed)))
+        )
+
+    def gets_no_gradient(self) -> bool:
+        """Whether the layers are only ever used under `no_grad`."""
+        uses = [use for use in self._uses if not _is_set_up(use)]
+        guards = (
+            [getattr(each.node, "items", getattr(each.node, "decorator_list", [])) for each in use.ancestors()]
+            for use in uses
+        )
+        return bool(uses) and all(
+            any("no_grad" in ast.unparse(guard) for each in around for guard in each) for around in guards
+        )
 
     def is_listed_by_hand(self) -> bool:
         """Whether the program gathers the weights itself, for an optimizer or a penalty, and they could count twice."""

@@ -20,7 +20,7 @@ _NARROW = ("bool", "uint8", "int8", "int16")
 def before_any_loss(cast: Cast) -> Edits:
     """A sum of masks is their union, small integers wrap, and any integers cut off what is written into them."""
     operand, use = cast.operand, routes.use_of(cast.operand)
-    if (operand.dtype, cast.dtype) == ("float32", "float64"):
+    if operand.dtype == "float32" and cast.dtype in ("float64", "int64"):
         return _of_rounded_data(cast)
     is_whole = operand.dtype == "bool" or dtypes.is_integer(operand.dtype)
     if use is None or not (is_whole and dtypes.is_float(cast.dtype)):
@@ -39,10 +39,11 @@ def before_any_loss(cast: Cast) -> Edits:
 
 
 def _of_rounded_data(cast: Cast) -> Edits:
+    """What is left of ids or times after `%` or `-` is small, and does not show that float32 had rounded them."""
     origin = cast.origin
     if origin is None or origin.step.how is not How.CONVERTED or routes.is_untouched(origin.route):
         return ()
-    fixes = replace(cast, origin=replace(origin, route=origin.route[:1])).at_origin()
+    fixes = replace(cast, dtype="float64", origin=replace(origin, route=origin.route[:1])).at_origin()
     return next((fix.edits for fix in fixes), ())
 
 

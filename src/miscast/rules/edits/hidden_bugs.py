@@ -45,7 +45,7 @@ def behind(cast: Cast) -> HiddenBug | None:
         _flags_as_a_bias,
         _mask_of_what_to_keep,
         _ids_in_a_float,
-        _ids_reduced_in_a_float,
+        _fractions_against_labels,
         _truncated_mean,
         _truncated_earlier,
         _unscaled_pixels,
@@ -139,20 +139,14 @@ def _ids_in_a_float(cast: Cast) -> HiddenBug | None:
     return HiddenBug(explanation, "keep ids as integers, and cast only the floating-point tensors", fixes, is_intact)
 
 
-def _ids_reduced_in_a_float(cast: Cast) -> HiddenBug | None:
-    """What is left after `%` is small, and says nothing of whether the ids before it were rounded."""
-    origin = cast.origin
-    if origin is None or origin.step.how not in (How.CONVERTED, How.CAST):
+def _fractions_against_labels(cast: Cast) -> HiddenBug | None:
+    values = cast.anchor.values if cast.anchor else None
+    if "equal" not in cast.evidence.operation.lower() or values is None or values.whole:
         return None
-    is_reduced = any(isinstance(getattr(hop.code.node, "op", None), ast.Mod) for hop in origin.route)
-    if not (is_reduced and dtypes.is_float(cast.operand.dtype) and dtypes.is_integer(cast.dtype)):
+    if dtypes.is_float(cast.operand.dtype):
         return None
-    fixes = [
-        replace(fix, grade=Grade.IF_SAME)
-        for fix in replace(cast, origin=replace(origin, route=origin.route[:1])).at_origin()
-    ]
-    explanation = f"`%` was taken in {cast.operand.dtype}, which rounds large whole numbers first"
-    return HiddenBug(explanation, "keep ids as integers from the start", fixes, True)
+    explanation = f"the other side holds fractions such as {values.fraction:.4g}, which equal no whole number"
+    return HiddenBug(explanation, "apply a threshold or `argmax` before the comparison")
 
 
 def _truncated_earlier(cast: Cast) -> HiddenBug | None:

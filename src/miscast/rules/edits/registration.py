@@ -53,7 +53,8 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
     grade = Grade.TRAINS if _is_built_to_be_trained(gap, binding) else Grade.IF_SAME
     requires_grad = held.requires_grad
     if gap.of != "tensors" and (
-        attribute.is_updated_by_hand() or (gap.of == "modules" and attribute.is_listed_by_hand())
+        attribute.is_updated_by_hand()
+        or (gap.of == "modules" and (attribute.is_listed_by_hand() or attribute.gets_no_gradient()))
     ):
         grade = Grade.UNSAFE
     if gap.holds in ("list", "dict") and gap.of != "tensors":
