@@ -14,7 +14,7 @@ from miscast.fix.proof import Objection, Step, identity, same_cause
 from miscast.fix.references import Weighing
 from miscast.fix.trials import Trial
 from miscast.model.findings import Finding, Fix, Grade, Note, Report
-from miscast.model.places import Edit
+from miscast.model.places import Edit, Span
 from miscast.source.edits import EditError
 
 MAX_RUNS = 24
@@ -276,7 +276,9 @@ class Search:
         for fault in (fault for trial in best.trials for fault in proof.faults_of(trial)):
             key = identity(fault)
             if key in proven:
-                findings.setdefault(key, replace(_cured(fault), fixes=(proven[key],)))
+                cured, left = _cured(fault), self._left_as_it_was.get(key)
+                warned = [Note("no run reached this, and it may need an edit too", left)] if left else []
+                findings.setdefault(key, replace(cured, fixes=(proven[key],), notes=(*cured.notes, *warned)))
             elif not any(same_cause(fault, other) for other in remaining):
                 findings.setdefault(key, replace(_cured(fault), fixes=(), advice=None))
             elif any(key == identity(other) for other in remaining):
