@@ -114,3 +114,10 @@ def test_an_edit_that_changes_another_result_gives_way_to_one_at_the_use(miscast
     outcome = miscast("fix", "p.py")
     assert added_lines(outcome.stdout, "+")[1:] == ["lax.add(counts.astype(jnp.float32), jnp.ones(2))"]
     assert "int32 becomes float32" in outcome.stderr and "same 1 value as the reference" in outcome.stderr
+
+
+def test_a_count_that_is_halved_may_want_floor_division_and_gets_no_safe_patch(miscast, write):
+    write("p.py", "import jax\nprint(jax.lax.while_loop(lambda n: n > 1, lambda n: n / 2, jax.numpy.int32(5)))\n")
+    outcome = miscast("fix", "p.py")
+    assert (outcome.stdout, outcome.status) == ("", 1)
+    assert "divide with `//`" in outcome.stderr
