@@ -8,6 +8,7 @@ from torch import Tensor
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core.dispatch import Layer
 from miscast.frameworks.pytorch.core.observer import Observer
 
 Kind = Literal["cuda", "mps"]
@@ -19,6 +20,9 @@ class Backend:
     """The machine's real devices, where PyTorch does all the work. `VirtualBackend` overrides each answer."""
 
     virtual: Kind | None = None
+
+    def __init__(self) -> None:
+        self.layer = Layer()
 
     def install(self, patches: Patches, observer: Observer) -> None:
         tags.install(patches, self.virtual is not None)

@@ -1,14 +1,24 @@
 """The layer beneath the function mode and autograd, which sees ATen operators. It is on only when it is needed."""
 
+import threading
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs
-from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, call_through, tensors_in
+from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES, unseen
 
 Keys: Any = torch._C.DispatchKey
+Watcher = Callable[[Any, Args, Kwargs, Any], None]
+"""Is given an operator, its arguments and its result."""
+
+_push, _pop = torch._C._push_on_torch_dispatch_stack, torch._C._pop_torch_dispatch_stack
+_depth = torch._C._len_torch_dispatch_stack
 
 
 class Stage(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -44,3 +54,80 @@ class Stage(TorchDispatchMode):  # type: ignore[no-untyped-call]
         except RuntimeError as error:
             self._refusal = self._refusal or error
             raise
+
+
+class Layer(Stage):
+    """The lowest stage, which stays on for a whole run, in every thread and in the backward pass.
+
+    It takes composite operators apart, so `compute` and the watchers get only those that have a kernel. They run with
+    the layer and the function mode off.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.compute: Handler = call_through
+        self.watchers: list[Watcher] = []
+        self.is_on = False
+
+    def switch_on(self, patches: Patches) -> None:
+        if self.is_on:
+            return
+        self.is_on = True
+        bootstrap = vars(threading.Thread)["_bootstrap_inner"]  # the stack of modes is per thread
+        patches.set(threading.Thread, "_bootstrap_inner", lambda thread: self._within(bootstrap, thread))
+        self._enter()
+        patches.on_undo(self._switch_off)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        if not PLAIN_TYPES.issuperset(types):  # a subclass goes first, and its own operators come back here
+            return NotImplemented
+        with unseen():
+            return self.operate(func, args, kwargs or {})
+
+    def operate(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+        if not self.is_on:  # in a thread that has outlived the run
+            return operator(*args, **kwargs)
+        if _is_composite(operator) and all(map(is_dense, tensors_in((*args, *kwargs.values())))):
+            return self._within(operator._op_dk, Keys.CompositeImplicitAutograd, *args, **kwargs)
+        result = self.compute(operator, args, kwargs)
+        for watch in self.watchers:
+            watch(operator, args, kwargs, result)
+        return result
+
+    def _within(self, func: Function, /, *args: Any, **kwargs: Any) -> Any:
+        _push(self)  # `with self` keeps state that all threads share
+        try:
+            return func(*args, **kwargs)
+        finally:
+            self._leave()
+
+    def _enter(self) -> None:
+        above = [_pop(None) for _ in range(_depth())]
+        for mode in (self, *reversed(above)):
+            _push(mode)
+
+    def _leave(self) -> None:
+        """Take the layer off this thread's stack, and keep the program's own modes in order."""
+        modes = [_pop(None) for _ in range(_depth())]
+        for mode in reversed(modes):
+            if mode is not self:
+                _push(mode)
+
+    def _switch_off(self) -> None:
+        self.is_on = False
+        self.compute, self.watchers = call_through, []
+        self._leave()
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+@cache
+def _is_composite(operator: Any) -> bool:
+    """Autograd takes these apart, so one arrives whole only where autograd is bypassed, as in inference mode."""
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key  # the operator's own method counts Python's too
+    name = operator.name()
+    if not torch._C._dispatch_has_kernel(name):  # such as `prim::device`
+        return False
+    return has_kernel(name, "CompositeImplicitAutograd") and not has_kernel(name, "CPU")

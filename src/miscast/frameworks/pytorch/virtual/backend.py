@@ -35,6 +35,7 @@ class VirtualBackend(Backend):
     virtual: Kind
 
     def __init__(self, profile: DeviceProfile, gpus: int) -> None:
+        super().__init__()
         self.profile, self.virtual = profile, profile.kind
         self.devices = Devices(profile, gpus)
         self.capsules = Capsules()

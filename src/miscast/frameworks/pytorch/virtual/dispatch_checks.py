@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from miscast.frameworks.pytorch.core.backend import Outcome
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
-from miscast.frameworks.pytorch.core.dispatch import Stage
+from miscast.frameworks.pytorch.core.dispatch import Stage, is_dense
 from miscast.frameworks.pytorch.core.tags import link_of, storage_of
 from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
@@ -67,7 +66,7 @@ class _Judge(Stage):
             dtypes.check_kernel(self._profile, func, args, str(device), self._called)
             overload = overload_of(func)
             key = None if overload.override else overload.composite_key
-            if key and (len(known) > 1 or key == IMPLICIT) and all(map(_is_dense, tensors)):
+            if key and (len(known) > 1 or key == IMPLICIT) and all(map(is_dense, tensors)):
                 return self._look_inside(func, key, args, kwargs)
             if len(known) > 1:
                 device = self._judge(overload, args, kwargs)
@@ -98,7 +97,3 @@ class _Judge(Stage):
                 if device := self.device_of(tensor):
                     operands.append(Operand(parameter.name, tensor, device, is_output, parameter.kwarg_only))
         return overload.judge(operands, arguments)
-
-
-def _is_dense(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not tensor.is_nested
