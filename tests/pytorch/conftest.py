@@ -18,6 +18,9 @@ class RecordingHost:
     excused: list = field(default_factory=list)
     notices: list = field(default_factory=list)
     internal_errors: list = field(default_factory=list)
+    memory: dict = field(default_factory=dict)
+    snapshot: dict | None = None
+    callbacks: list = field(default_factory=list)
     run: tuple | None = None
     adapter: object = None
 
@@ -39,6 +42,15 @@ class RecordingHost:
 
     def describe_run(self, versions, device, virtual):
         self.run = (versions, device, virtual)
+
+    def record_memory(self, memory):
+        self.memory[memory.device] = memory
+
+    def record_snapshot(self, snapshot):
+        self.snapshot = snapshot
+
+    def at_end(self, callback):
+        self.callbacks.append(callback)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ _HEAD_BYTES = 4096
 _OUR_JSON = re.compile(
     rb'\{\s*"schema": 1,\s*"versions": \{\s*"miscast"|\{\s*"\$schema": "\S+sarif.*?"name": "miscast"', re.S
 )
+_OUR_SNAPSHOT = re.compile(rb"\x80\x04.{,16}written_by.{,4}miscast", re.S)
 _OUR_TEXT = re.compile(
     rb"miscast: |::\w+ title=miscast|(error|warning|note)\[[a-z0-9-]+\]: |what the trial wrote "
     rb"|(unchecked|internal error|not reached|not read|not a mismatch): "
@@ -53,7 +54,9 @@ def _holds_something_else(path: str) -> bool:
             head = file.read(_HEAD_BYTES)
     except OSError:
         return True
-    return bool(head.strip()) and not (_OUR_JSON.match(head) or _OUR_TEXT.match(head.lstrip()))
+    return bool(head.strip()) and not (
+        _OUR_JSON.match(head) or _OUR_SNAPSHOT.match(head) or _OUR_TEXT.match(head.lstrip())
+    )
 
 
 def _is_same_file(first: str, second: str | int) -> bool:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from miscast.model.settings import Settings
+from miscast.model.sizes import GIB
 from miscast.runtime.program import Program
 
 _PYTHON = re.compile(r"i?python[\d.]*(\.exe)?|py")
@@ -23,7 +24,18 @@ _ONLY_OURS = (
     "--virtual",
     "--keep-outputs",
     "--pdb",
+    "--card",
+    "--no-dry",
+    "--memory-snapshot",
 )
+_VALUES = {
+    "--max-batches": "N",
+    "--max-steps": "N",
+    "--virtual": "DEVICE",
+    "--keep-outputs": "FOLDER",
+    "--card": "NAME",
+    "--memory-snapshot": "FILE",
+}
 
 
 def command(words: Sequence[str], program: Program) -> str:
@@ -40,6 +52,12 @@ def fix_command(program: Program, settings: Settings) -> str:
     words = ["fix"]
     if settings.virtual != "auto":
         words += ["--virtual", settings.virtual]
+    if settings.dry:
+        words += ["--dry"]
+    if settings.card_name:
+        words += ["--card", settings.card_name]
+    if settings.memory:
+        words += ["--memory", f"{settings.memory / GIB:g}GiB"]
     if settings.gpus != 1:
         words += ["--gpus", str(settings.gpus)]
     for flag, limit in (("--max-batches", settings.max_batches), ("--max-steps", settings.max_steps)):
@@ -54,9 +72,7 @@ def for_missing_command(arguments: Sequence[str]) -> str | None:
     first = arguments[0]
     if first.endswith((".py", ".ipynb")) or first == "-m" or _PYTHON.fullmatch(first):
         return command(["run"], _program_in(arguments))
-    if first == "check":
-        return command(["run", "--keep-going", "--max-steps", "3", "--max-batches", "3"], _program_in(arguments))
-    if first.startswith("--") and (name := next((word for word in arguments if word in ("run", "fix")), None)):
+    if first.startswith("--") and (name := next((word for word in arguments if word in ("check", "run", "fix")), None)):
         return command([name, *arguments[: arguments.index(name)]], _program_in(arguments))
     if os.path.exists(first):
         is_log = first.endswith((".log", ".txt", ".out", ".err", ".gz"))
@@ -85,7 +101,7 @@ def for_wrong_program(name: str, ours: Sequence[str], program: Program) -> str |
         if setting := re.match(r"\w+=", program.target):
             return f"variables come first: `{setting[0]}... {command([name, *ours], _program_in(program.arguments))}`"
         if target == "pytest":
-            return "use `pytest --miscast`" if name == "run" else "use `miscast fix -m pytest`"
+            return "use `pytest --miscast`" if name == "run" else f"use `miscast {name} -m pytest`"
 
         with suppress(OSError), open(found := shutil.which(program.target) or "", "rb") as file:
             if b"python" in file.read(200):
@@ -102,7 +118,7 @@ def for_late_option(name: str, ours: Sequence[str], program: Program, known: Col
     with suppress(OSError), open(program.target, "rb") as file:
         if re.search(flag[2:].replace("-", "[-_]").encode() + rb"\b(?!\()", file.read()):
             return None
-    value = {"--max-batches": "N", "--max-steps": "N", "--virtual": "DEVICE", "--keep-outputs": "FOLDER"}.get(flag)
+    value = _VALUES.get(flag)
     rest = replace(program, arguments=program.arguments[2 if value else 1 :])
     right = command([name, *ours, flag, *([value] if value else [])], rest)
     return f"{flag} follows the script, so it goes to your program. To give it to miscast: `{right}`"

@@ -3,17 +3,19 @@
 import argparse
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from miscast import __version__
 from miscast.cli import hints
+from miscast.model.cards import CARDS
 from miscast.model.names import nearest
 from miscast.model.settings import FORMATS, Settings
 from miscast.runtime import project
 from miscast.runtime.program import Program, UsageError
 
 _PROGRAM = "(SCRIPT | NOTEBOOK | -m MODULE) [ARGS...]"
+_CHECK = {"dry": True, "keep-going": True, "max-steps": 3, "max-batches": 3}
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Options:
     format: str
     output: str | None
     report: str | None
+    memory_snapshot: str | None
     strict: bool
     pdb: bool
     write: bool
@@ -33,7 +36,7 @@ class Options:
 
     @property
     def is_trial(self) -> bool:
-        return self.command == "fix" or bool(self.settings.keep_going or self.settings.limits)
+        return self.command != "run" or bool(self.settings.dry or self.settings.keep_going or self.settings.limits)
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,10 @@ def parse(arguments: Sequence[str]) -> Options | ReadOptions:
         raise UsageError(
             "--no-track hooks nothing, so it cannot be used with --keep-going, --max-batches or --max-steps"
         )
-    chosen = _choices(values, program)
-    flags = {flag: getattr(values, flag) for flag in ("output", "report", "pdb", "write", "unsafe")}
+    if values.no_track and (values.dry or values.card or values.memory or values.memory_snapshot):
+        raise UsageError("--no-track hooks nothing, so it cannot be used with --dry, --card or --memory")
+    chosen = _choices(name, values, program)
+    flags = {flag: getattr(values, flag) for flag in ("output", "report", "memory_snapshot", "pdb", "write", "unsafe")}
     flags["keep_outputs"] = _new_folder(values.keep_outputs)
     flags["notice"] = hints.for_late_option(name, ours, program, commands[name]._option_string_actions)
     options = Options(name, program, chosen.settings, format=chosen.format, strict=chosen.strict, **flags)
@@ -92,6 +97,9 @@ def parse(arguments: Sequence[str]) -> Options | ReadOptions:
         raise UsageError(
             "--keep-outputs is for a trial, and without a limit or --keep-going the files are written for real"
         )
+    if options.keep_outputs and options.settings.dry:
+        notice = "--keep-outputs keeps nothing of a dry run, whose files hold made-up values. Add --no-dry to keep them"
+        return replace(options, keep_outputs=None, notice=options.notice or notice)
     return options
 
 
@@ -112,18 +120,23 @@ def _new_folder(name: str | None) -> str | None:
     raise UsageError(f"cannot keep the outputs in {name!r}: {problem}. Name a new or empty folder")
 
 
-def _choices(values: argparse.Namespace, program: Program) -> project.Choices:
+def _choices(command: str, values: argparse.Namespace, program: Program) -> project.Choices:
     script = os.path.join(os.curdir, program.target)
     folders = [] if program.is_module else [script if os.path.isdir(script) else os.path.dirname(script)]
     table = {} if values.no_settings else project.find_table(*folders, os.curdir)
+    if command == "check":
+        table = _CHECK | table
     if values.pdb or values.no_track:
         table.pop("keep-going", None)
     if values.no_track:
-        table.pop("max-batches", None)
-        table.pop("max-steps", None)
+        for key in ("max-batches", "max-steps", "dry", "card", "memory"):
+            table.pop(key, None)
     keys = (
         "virtual",
         "gpus",
+        "dry",
+        "card",
+        "memory",
         "keep-going",
         "max-batches",
         "max-steps",
@@ -134,7 +147,7 @@ def _choices(values: argparse.Namespace, program: Program) -> project.Choices:
         "ignore",
     )
     flags = {key: getattr(values, key.replace("-", "_")) for key in keys}
-    return project.choose({**flags, "track": not values.no_track}, table)
+    return project.choose({**flags, "track": not values.no_track, "memory-snapshot": values.memory_snapshot}, table)
 
 
 def _build() -> tuple[_Parser, dict[str, argparse.ArgumentParser]]:
@@ -144,6 +157,7 @@ def _build() -> tuple[_Parser, dict[str, argparse.ArgumentParser]]:
     group = parser.add_subparsers(metavar="COMMAND")
     commands: dict[str, argparse.ArgumentParser] = {}
     for name, purpose in (
+        ("check", "try a job at its real size for three steps: will it run on a GPU, and will it fit?"),
         ("run", "run a program unchanged, and explain its dtype and device faults"),
         ("fix", "print a patch for those faults, proven by running the patched program"),
     ):
@@ -176,15 +190,21 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     devices = ("auto", "cuda", "mps", "off")
     add("--virtual", choices=devices, help="auto: real CUDA if there is one, else virtual CUDA")
     add("--gpus", type=_positive, metavar="N", help="number of virtual GPUs (default 1)")
-    going = "repair each mismatch in memory and go on" if command == "run" else argparse.SUPPRESS
+    add("--card", metavar="NAME", help=f"simulate this card, and count its memory: {', '.join(CARDS)}")
+    add("--memory", metavar="SIZE", help="the card's usable memory, such as 12GiB; counts memory")
+    add("--memory-snapshot", metavar="FILE", help="write the allocations for PyTorch's memory viewer")
+    on, three = (" (default)", " (default 3)") if command == "check" else ("", "")
+    add("--dry", action=argparse.BooleanOptionalAction, help=f"do not compute large tensors, and count memory{on}")
+    going = argparse.SUPPRESS if command == "fix" else f"repair each mismatch in memory and go on{on}"
     add("--keep-going", action=argparse.BooleanOptionalAction, help=going)
-    add("--max-batches", type=_positive, metavar="N", help="end every pass over a data loader after N batches")
-    add("--max-steps", type=_positive, metavar="N", help="stop the program after N optimizer steps")
+    add("--max-batches", type=_positive, metavar="N", help=f"end every pass over a data loader after N batches{three}")
+    add("--max-steps", type=_positive, metavar="N", help=f"stop the program after N optimizer steps{three}")
     add("--timeout", type=_positive, metavar="SECONDS", help="stop each run of the program after this long")
     add("--keep-outputs", metavar="FOLDER", help="keep what a trial wrote, in this new or empty folder")
     switch("--allow-uploads", "let a trial send HTTP requests that can change something")
     if command == "run":
         switch("--no-track", "on real devices: hook nothing, and explain only an uncaught error")
+    if command != "fix":
         switch("--pdb", "open the debugger in your frame at the first error")
     add("--strict", action=argparse.BooleanOptionalAction, help="fail on warnings too, and on anything left unchecked")
     add("--ignore", action="extend", type=_names, metavar="RULES", help="turn off these rules, separated by commas")

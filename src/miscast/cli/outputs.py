@@ -33,6 +33,11 @@ class Outputs:
             inputs = [*program.arguments, *values, *([] if program.is_module else [program.target])]
         self._output = writable("--output", options.output, inputs)
         self._report = writable("--report", options.report, inputs)
+        self._snapshot = None
+        if isinstance(options, Options):
+            self._snapshot = writable("--memory-snapshot", options.memory_snapshot, inputs)
+        if self._snapshot and self._snapshot in (self._output, self._report):
+            raise UsageError("--memory-snapshot needs a file of its own")
         if self._output and self._output == self._report and self._format != "json":
             raise UsageError("--output and --report name the same file")
 
@@ -61,7 +66,13 @@ class Outputs:
             self.show(lines, self._stdout)
         return written and self._output is None
 
-    def _save(self, path: str, text: str) -> bool:
+    def save_snapshot(self, snapshot: bytes | None) -> bool:
+        """Returns whether all went well."""
+        if self._snapshot and snapshot is None:
+            self.say("no memory snapshot was written, since no GPU memory was counted")
+        return self._snapshot is None or snapshot is None or self._save(self._snapshot, snapshot)
+
+    def _save(self, path: str, text: str | bytes) -> bool:
         if complaint := save(path, text):
             self.say(complaint)
         return complaint is None
@@ -70,13 +81,14 @@ class Outputs:
         return usable_stderr(self._stderr, self._encoding)
 
 
-def save(path: str, text: str) -> str | None:
+def save(path: str, text: str | bytes) -> str | None:
     """Returns a complaint if the file could not be written."""
+    content = text if isinstance(text, bytes) else text.replace("\n", os.linesep).encode(errors="backslashreplace")
     try:
-        file = TextIOWrapper(BufferedWriter(FileIO(path, "w")), encoding="utf-8", errors="backslashreplace")
+        file = BufferedWriter(FileIO(path, "w"))
         try:
             with file:
-                file.write(text)
+                file.write(content)
         except OSError:
             with suppress(OSError):
                 os.truncate(path, 0)  # half a report would pass for a shorter one

@@ -1,4 +1,4 @@
-"""`miscast run`."""
+"""`miscast run` and `miscast check`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -48,18 +48,20 @@ def _supervise(plan: Plan, options: Options, outputs: Outputs, start: Callable[[
     with uninterrupted():
         if ending.changes.complaint:
             outputs.say(ending.changes.complaint)
-        status = _publish(options, outputs, ending.report, ending.status, ending.shown)
+        status = _publish(options, outputs, ending.report, ending.status, ending.shown, ending.snapshot)
     if ending.report.outcome != "stopped" and -ending.status in FORWARDED_SIGNALS:
         return exits.die_by(-ending.status)
     return 128 - status if status < 0 else status or (statuses.USAGE if ending.changes.complaint else 0)
 
 
-def _publish(options: Options, outputs: Outputs, report: Report, status: int, shown: list[Finding]) -> int:
+def _publish(
+    options: Options, outputs: Outputs, report: Report, status: int, shown: list[Finding], snapshot: bytes | None
+) -> int:
     closing, lines = _closing(report, options), None
     if shown and not options.output:
         rest = tuple(finding for finding in report.findings if cause_of(finding) not in map(cause_of, shown))
         lines = [*render(replace(report, findings=rest), outputs.start)[:-1], summary(report, closing)]
-    written = outputs.publish(report, closing, lines)
+    written = outputs.save_snapshot(snapshot) & outputs.publish(report, closing, lines)
     if report.internal_errors:
         return statuses.INTERNAL
     if any(finding.severity == "error" for finding in report.findings):

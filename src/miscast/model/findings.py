@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal
 
+from miscast.model.memory import GpuMemory
 from miscast.model.places import Edit, Span
 
 if TYPE_CHECKING:  # `run` starts sooner without it
     from miscast.model.stored import StoredFile
 
-Kind = Literal["dtype", "device", "shape", "spec"]
+Kind = Literal["dtype", "device", "shape", "spec", "value", "memory", "other"]
 Severity = Literal["error", "warning", "note"]
 Outcome = Literal["finished", "stopped", "failed", "interrupted"]
 
@@ -131,6 +132,7 @@ class Report:
     outcome: Outcome = "finished"  # "stopped" means by a limit of ours
     ending: tuple[str, ...] = ()  # sentences on how the run ended, and on limits that cut nothing
     unreached: tuple[Span, ...] = ()  # the user's tensor code that a shortened run never ran
+    memory: tuple[GpuMemory, ...] = ()  # of each GPU that was used, if it was counted
     compared: str | None = None  # one line on what a patch's results were compared with, or why they could not be
     discarded_files: tuple[str, ...] = ()  # what a trial wrote or removed, none of which happened for real
     kept_in: str | None = None  # the folder that holds what a trial wrote, if it was kept

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+from miscast.model import cards
+
 VirtualChoice = Literal["auto", "cuda", "mps", "off"]
 Limit = Literal["--max-batches", "--max-steps", "--timeout"]
 FORMATS = ("text", "json", "sarif", "github")
@@ -13,6 +15,10 @@ MAX_GPUS = 127  # a device's index is a signed byte in PyTorch
 class Settings:
     virtual: VirtualChoice = "auto"
     gpus: int = 1
+    dry: bool = False  # large tensors are not computed
+    card_name: str | None = None
+    memory: int | None = None  # bytes, in place of the card's
+    memory_snapshot: bool = False  # the adapter is to send one
     keep_going: bool = False
     max_batches: int | None = None
     max_steps: int | None = None
@@ -25,6 +31,14 @@ class Settings:
     # Set by `fix`, whose runs record their results: each operation that an earlier run repaired, with its ordinal.
     recorded_calls: frozenset[tuple[str, int]] | None = None
     last_step_at: float | None = None  # set by `fix`: the time from which no further optimizer step begins
+
+    @property
+    def card(self) -> cards.Card:
+        return cards.chosen(self.card_name, self.memory)
+
+    @property
+    def counts_memory(self) -> bool:
+        return bool(self.dry or self.card_name or self.memory or self.memory_snapshot)
 
     @property
     def follows_lines(self) -> bool:
@@ -41,5 +55,5 @@ class Settings:
         return tuple(flag for flag, value in zip(get_args(Limit), values, strict=True) if value)
 
     def unlimited(self) -> "Settings":
-        """For the user's own process, where nothing would throw away what a shortened run writes."""
-        return replace(self, max_batches=None, max_steps=None, last_step_at=None, timeout=None)
+        """For the user's own process, where nothing would throw away what a shortened or dry run writes."""
+        return replace(self, dry=False, max_batches=None, max_steps=None, last_step_at=None, timeout=None)

@@ -31,6 +31,7 @@ def as_data(report: Report, start: str) -> dict[str, Any]:
         "outcome": report.outcome,
         "ending": list(report.ending),
         "unreached": [place(span, start) for span in report.unreached],
+        "memory": [{**gpu._asdict(), "parts": gpu.parts._asdict()} for gpu in report.memory],
         "compared": report.compared,
         "discarded_files": [shown_path(path, start) for path in report.discarded_files],
         "kept_in": report.kept_in,

@@ -7,11 +7,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from miscast.model.cards import CARDS
 from miscast.model.names import nearest
 from miscast.model.settings import FORMATS, MAX_GPUS, Settings, VirtualChoice
+from miscast.model.sizes import MIB, TIB, parse_size
 from miscast.runtime.program import UsageError
 
 _HEADER = rb"(?im)^[\x80-\xff \t\[\"']*(tools?[ \t\"']*\.[ \t\"']*)miscast"
+_ONLY_FOR_CUDA = {
+    "gpus": "counts virtual CUDA devices",
+    "card": "names a virtual CUDA card",
+    "memory": "is that of a virtual CUDA card",
+    "memory-snapshot": "shows a virtual CUDA card",
+}
 
 
 @dataclass(frozen=True)
@@ -28,15 +36,21 @@ def choose(flags: Mapping[str, Any], table: Mapping[str, Any], prefix: str = "--
         if problem := _CHECKS[key](given[key]):
             raise UsageError(f"argument {prefix}{key}: {problem}")
     values = {**table, **given}
-    virtual, gpus = values.get("virtual", "auto"), values.get("gpus", 1)
-    if gpus != 1 and virtual in ("mps", "off"):
-        if ("gpus" in given) == ("virtual" in given):
-            of = prefix if "gpus" in given else "pyproject.toml's "
-            raise UsageError(f"{of}gpus counts virtual CUDA devices, so it cannot be used with {of}virtual {virtual}")
-        virtual, gpus = ("auto", gpus) if "gpus" in given else (virtual, 1)
+    if "card" in given and "memory" not in given:
+        values.pop("memory", None)  # it is that of the table's card
+    for key, purpose in _ONLY_FOR_CUDA.items():
+        if values.get(key, 1) != 1 and (virtual := values.get("virtual")) in ("mps", "off"):
+            if (key in given) == ("virtual" in given):
+                of = prefix if key in given else "pyproject.toml's "
+                raise UsageError(f"{of}{key} {purpose}, so it cannot be used with {of}virtual {virtual}")
+            del values["virtual" if key in given else key]
     settings = Settings(
-        virtual=virtual,
-        gpus=gpus,
+        virtual=values.get("virtual", "auto"),
+        gpus=values.get("gpus", 1),
+        dry=values.get("dry", False),
+        card_name=values["card"].lower() if "card" in values else None,
+        memory=parse_size(values.get("memory", "")),
+        memory_snapshot="memory-snapshot" in values,
         keep_going=values.get("keep-going", False),
         max_batches=values.get("max-batches"),
         max_steps=values.get("max-steps"),
@@ -130,6 +144,19 @@ def _count(value: object) -> str | None:
     return None if type(value) is int and value > 0 else f"expected a whole number above 0, not {value!r}"
 
 
+def _card(name: object) -> str | None:
+    if isinstance(name, str) and name.lower() in CARDS:
+        return None
+    return f"unknown card {name!r} (choose from {', '.join(CARDS)}). For another, give its memory, as in --memory 12GiB"
+
+
+def _size(text: object) -> str | None:
+    size = parse_size(text) if isinstance(text, str) else None
+    if size is None:
+        return f"expected a number and a unit, such as 12GiB or 500MiB, not {text!r}"
+    return None if 2 * MIB <= size <= 1024 * TIB else f"expected a size from 2MiB to 1024TiB, not {text!r}"
+
+
 def _list_of(check: Callable[[str], str | None]) -> Callable[[Any], str | None]:
     def check_all(value: object) -> str | None:
         if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
@@ -160,6 +187,9 @@ def _path(name: str) -> str | None:
 _CHECKS: dict[str, Callable[[Any], str | None]] = {
     "virtual": _one_of(*get_args(VirtualChoice)),
     "gpus": lambda value: _count(value) or (f"at most {MAX_GPUS} are possible" if value > MAX_GPUS else None),
+    "dry": _switch,
+    "card": _card,
+    "memory": _size,
     "keep-going": _switch,
     "max-batches": _count,
     "max-steps": _count,

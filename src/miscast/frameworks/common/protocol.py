@@ -1,8 +1,10 @@
 """What the runtime and a framework adapter know of each other."""
 
-from typing import TYPE_CHECKING, NoReturn, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from miscast.model.evidence import Evidence
+from miscast.model.memory import GpuMemory
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 
@@ -38,6 +40,15 @@ class Host(Protocol):
 
     def describe_run(self, versions: dict[str, str], device: str, virtual: bool) -> None:
         """Record the framework's version and the device that the program is offered."""
+
+    def record_memory(self, memory: GpuMemory) -> None:
+        """Replace this process's record of one GPU. It is written at once, so it outlives a kill."""
+
+    def record_snapshot(self, snapshot: dict[str, Any]) -> None:
+        """Replace this process's snapshot, which is shaped like that of `torch.cuda.memory._snapshot`."""
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        """Call back before a stop, a report, and any end of this process but a kill. That may be several times."""
 
 
 class Adapter(Protocol):

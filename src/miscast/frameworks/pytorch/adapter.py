@@ -32,9 +32,10 @@ class PyTorchAdapter:
         serve(self._host)
         if notice := release_notice(torch.__version__):
             self._host.notice(notice)
-        has_real_gpu = settings.virtual in ("auto", "off") and _has_real_gpu()
+        may_be_real = settings.virtual == "off" or (settings.virtual == "auto" and not settings.counts_memory)
+        has_real_gpu = may_be_real and _has_real_gpu()
         if settings.virtual != "off" and not has_real_gpu:
-            profile = profiles.MPS if settings.virtual == "mps" else profiles.CUDA
+            profile = profiles.MPS if settings.virtual == "mps" else profiles.of_card(settings.card)
             self._backend = VirtualBackend(profile, settings.gpus)
         else:
             self._patches.are_transparent = True

@@ -14,11 +14,13 @@ from miscast.runtime.interpreter.signals import uninterrupted
 from miscast.runtime.interpreter.termination import last_word
 from miscast.runtime.launch import debugger, launcher
 from miscast.runtime.program import UsageError
+from miscast.runtime.records import snapshots
 from miscast.runtime.records.plan import Plan, make_folder, remove_folder
 from miscast.runtime.session import process, verdict
 
-Publish = Callable[[Report, int, list[Finding]], int]
-"""Takes the report, the program's status (negative for a signal) and what `--pdb` has shown. Returns our status."""
+Publish = Callable[[Report, int, list[Finding], bytes | None], int]
+"""Takes the report, the program's status (negative for a signal), what `--pdb` has shown, and the memory snapshot.
+Returns our status."""
 
 
 class Run:
@@ -62,10 +64,12 @@ class Run:
             if self._status is None:
                 self._status = status
                 plan = self._plan
+                self._session.settle()
                 report = verdict.conclude(self._session.journal.entries(), status, plan.settings)
                 shown = debugger.shown(plan.folder) if plan.debug else []
+                snapshot = snapshots.merged(plan.folder) if plan.settings.memory_snapshot else None
                 remove_folder(plan.folder)
-                self._status = self._publish(report, status, shown)
+                self._status = self._publish(report, status, shown, snapshot)
             return self._status
 
     def _report_on_hard_exit(self) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from miscast.model.findings import Finding, InternalError, Report, Unchecked
+from miscast.model.memory import GpuMemory
 from miscast.model.places import Span
 from miscast.model.settings import Limit
 from miscast.model.shortfalls import Shortfall
@@ -119,7 +120,8 @@ class Blind(NamedTuple):
 
 
 Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild
-Event = Seen | Raised | Uncaught | Framework | Notice | Unchecked | InternalError | Ending | Traced | Ran | Blind
+Coverage = Traced | Ran | Blind
+Event = Seen | Raised | Uncaught | Framework | GpuMemory | Notice | Unchecked | InternalError | Ending | Coverage
 
 
 @dataclass
@@ -147,7 +149,18 @@ def summarise(entries: Iterable[Entry]) -> Report:
         versions={name: version for framework in frameworks for name, version in framework.versions.items()},
         device=frameworks[0].device if frameworks else None,
         virtual=bool(frameworks) and frameworks[0].virtual,
+        memory=peaks(ordered),
     )
+
+
+def peaks(entries: Iterable[Entry]) -> tuple[GpuMemory, ...]:
+    """For each GPU, the highest record of any process."""
+    entries = sorted(entries, key=lambda entry: entry.last_ns)
+    records = sorted(
+        (each.event for each in entries if isinstance(each.event, GpuMemory)), key=lambda gpu: gpu.allocated
+    )
+    highest = {gpu.device: gpu for gpu in records if gpu.reserved or gpu.allocated}
+    return tuple(highest[device] for device in sorted(highest, key=lambda name: (len(name), name)))
 
 
 def _findings(entries: list[Entry]) -> tuple[Finding, ...]:

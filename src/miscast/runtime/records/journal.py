@@ -19,6 +19,7 @@ INTACT = "intact"
 """A file that a process removes if it cannot record an event. That much works on a full disk."""
 GAP = Unchecked("a process could not write to the temporary directory, so some of its findings may be missing", None)
 _SUFFIX = ".events"
+_SLOT_BYTES = 512  # a pickle ends by itself, so it can be padded
 # A repeat rewrites the header in place, so a file does not grow with the length of the run.
 _HEADER = struct.Struct("<4Q")  # size of the pickle, first time, last time, count
 
@@ -52,12 +53,15 @@ class Journal:
                 entry = self._entries[key] = Entry(make(), now, now)
             else:
                 entry.count, entry.last_ns = entry.count + 1, now
-            if self._path:
-                try:
-                    self._write(self._path, key, entry)
-                except OSError:  # a full disk, or a run that is over, must not break the program
-                    if entry.count == 1 and os.path.isdir(self.folder):
-                        _admit_loss(self.folder, entry.event)
+            self._share(key, entry, b"" if key in self._extents or not self._path else dumps(entry.event))
+
+    def update(self, event: Event, key: object) -> None:
+        """Of events with one key the last is kept. Each must be under `_SLOT_BYTES` when pickled."""
+        now = time_ns()
+        with self._lock:
+            known = self._entries.get(key)
+            entry = self._entries[key] = Entry(event, known.first_ns if known else now, now)
+            self._share(key, entry, dumps(event).ljust(_SLOT_BYTES))
 
     @property
     def is_full(self) -> bool:
@@ -73,16 +77,24 @@ class Journal:
     def other_entries(self) -> list[Entry]:
         return list(read_entries(self.folder, skip=self.process))
 
-    def _write(self, path: str, key: object, entry: Entry) -> None:
-        payload = b"" if key in self._extents else dumps(entry.event)
+    def _share(self, key: object, entry: Entry, payload: bytes) -> None:
+        if self._path:
+            try:
+                self._write(self._path, key, entry, payload)
+            except OSError:  # a full disk, or a run that is over, must not break the program
+                if entry.count == 1 and os.path.isdir(self.folder):
+                    _admit_loss(self.folder, entry.event)
+
+    def _write(self, path: str, key: object, entry: Entry, payload: bytes) -> None:
+        is_new = key not in self._extents
         offset, size = self._extents.get(key, (self._size, len(payload)))
         with FileIO(path, "r+" if self._size else "w") as file:
             file.seek(offset)
             written = file.write(_HEADER.pack(size, entry.first_ns, entry.last_ns, entry.count) + payload)
-            if payload and written != _HEADER.size + size:
+            if is_new and written != _HEADER.size + size:
                 file.truncate(offset)  # else the rest of it would follow a shorter record
                 raise OSError
-        if payload:
+        if is_new:
             self._extents[key] = offset, size
             self._size += written
 

@@ -1,18 +1,21 @@
 """One process's part of a watched run: the host that framework adapters report to."""
 
+import atexit
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from zlib import crc32
 
 from miscast.model.findings import InternalError, Note, Report, Unchecked
+from miscast.model.memory import GpuMemory
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.imports import own_imports
+from miscast.runtime.records import snapshots
 from miscast.runtime.records.events import Blind, Cut, Excuse, Framework, Notice, summarise
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.session.adapters import Adapters
@@ -36,6 +39,7 @@ class Session:
         self.adapters = Adapters(self, self.guarded, self.record_lines)
         self._verdicts: dict[int, tuple[Evidence, Verdict | None]] = {}
         self._notices: set[str] = set()
+        self._at_end: list[Callable[[], None]] = []
         self.begin(journal)
 
     def begin(self, journal: Journal) -> None:
@@ -47,7 +51,21 @@ class Session:
         self.adapters.start()
 
     def stop(self) -> None:
+        self.settle()
+        self._at_end.clear()
+        atexit.unregister(self.settle)
         self.adapters.stop()
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        if not self._at_end:
+            atexit.register(self.settle)
+        self._at_end.append(callback)
+
+    def settle(self) -> None:
+        """Have the adapters record what they have kept to themselves."""
+        for callback in self._at_end:
+            with self.guarded():
+                callback()
 
     def stand_in_for(self, outer: "Session") -> None:
         self.whole_run = outer.whole_run
@@ -68,6 +86,7 @@ class Session:
         self.on_finding = None
 
     def report(self) -> Report:
+        self.settle()
         return summarise(self.journal.entries())
 
     def judge(self, evidence: "Evidence", error: BaseException | None = None) -> "Repair | None":
@@ -94,6 +113,7 @@ class Session:
         self.whole_run.journal.note(Cut("--max-batches", shortfall=shortfall))
 
     def stop_program(self, limit: Limit) -> NoReturn:
+        self.settle()
         self.whole_run.journal.add(Cut(limit, stopped=True))
         with own_imports():
             from miscast.runtime.session import stopping
@@ -119,6 +139,12 @@ class Session:
 
     def describe_run(self, versions: dict[str, str], device: str, virtual: bool) -> None:
         self.journal.add(Framework(versions, device, virtual), (Framework, *versions))
+
+    def record_memory(self, memory: GpuMemory) -> None:
+        self.journal.update(memory, (GpuMemory, memory.device))
+
+    def record_snapshot(self, snapshot: dict[str, Any]) -> None:
+        snapshots.save(self.journal.folder, self.journal.process, snapshot)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:

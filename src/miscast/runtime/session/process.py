@@ -91,3 +91,5 @@ def _run_target(session: Session, run: Callable[[], object]) -> None:
     except SystemExit as stop:
         uncaught.conclude_exit(session, stop)
         raise
+    finally:
+        session.settle()

@@ -23,9 +23,10 @@ def main(folder: str) -> int:
     for gap in gaps:
         session.journal.add(Unchecked(gap))
     try:
-        with last_word(lambda number: None, program_has_run=False):  # flushes what the program has printed
+        with last_word(lambda number: session.settle(), program_has_run=False):  # flushes what the program has printed
             status = launcher.execute(plan.program, session, partial(debugger.enter, plan, session))
     except UsageError as error:
         print(f"miscast: error: {error}", file=sys.stderr)
         return 2
+    session.settle()
     return launcher.exit_as(status)

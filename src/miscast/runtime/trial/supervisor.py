@@ -15,6 +15,7 @@ from miscast.model.findings import Finding, Report
 from miscast.runtime import uploads
 from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, STOP, handled_by, uninterrupted
 from miscast.runtime.launch import debugger
+from miscast.runtime.records import snapshots
 from miscast.runtime.records.events import Cut, Entry
 from miscast.runtime.records.journal import read_entries
 from miscast.runtime.records.plan import Plan, no_room, remove_folder
@@ -39,13 +40,15 @@ class Ending:
     report: Report = field(default_factory=Report)
     changes: Changes = field(default_factory=Changes)
     shown: list[Finding] = field(default_factory=list)  # before the debugger opened
+    snapshot: bytes | None = None
 
 
 class Supervisor:
     def __init__(self, plan: Plan, keep_in: str | None) -> None:
         """The plan's folder is replaced by the trial's own."""
         self.ending = Ending()
-        self._plan, self._keep_in = plan, keep_in
+        self._plan = plan
+        self._keep_in = None if plan.settings.dry else keep_in  # its files look like checkpoints, and hold no weights
 
     @contextmanager
     def prepared(self) -> Iterator[str]:
@@ -124,6 +127,7 @@ class Supervisor:
             ending.entries += read_entries(terms.folder)
             ending.report = verdict.conclude(ending.entries, ending.status, self._plan.settings)
             ending.shown = debugger.shown(terms.folder)
+            ending.snapshot = snapshots.merged(terms.folder) if self._plan.settings.memory_snapshot else None
             _remember_sources(terms, ending.report)
         finally:
             ending.changes = changes = folders.close(terms)

@@ -1,4 +1,4 @@
-"""The cards that can be simulated, as data."""
+"""What a virtual device says about itself."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from miscast.frameworks.pytorch.core.backend import Kind
+from miscast.model.cards import Card
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,31 +17,25 @@ class DeviceProfile:
     properties: Mapping[str, int]
     capability: tuple[int, int] = (0, 0)
     missing_dtypes: frozenset[torch.dtype] = frozenset()
+    context: int = 0  # the bytes of `total_memory` that the allocator cannot have
 
 
-# Like an A100. Its compute capability is the oldest that has bfloat16 and TF32.
-CUDA = DeviceProfile(
-    kind="cuda",
-    name="Virtual GPU",
-    total_memory=80 * 2**30,
-    capability=(8, 0),
-    properties={
-        "multi_processor_count": 108,
-        "is_integrated": 0,
-        "is_multi_gpu_board": 0,
-        "max_threads_per_block": 1024,
-        "max_threads_per_multi_processor": 2048,
-        "regs_per_multiprocessor": 65536,
-        "warp_size": 32,
-        "L2_cache_size": 40 * 2**20,
-        "clock_rate": 1_410_000,
-        "memory_clock_rate": 1_593_000,
-        "memory_bus_width": 5120,
-        "shared_memory_per_block": 49152,
-        "shared_memory_per_block_optin": 166912,
-        "shared_memory_per_multiprocessor": 167936,
-    },
-)
+# Those of an A100, on every card.
+_COMMON_PROPERTIES = {
+    "is_integrated": 0,
+    "is_multi_gpu_board": 0,
+    "max_threads_per_block": 1024,
+    "max_threads_per_multi_processor": 2048,
+    "regs_per_multiprocessor": 65536,
+    "warp_size": 32,
+    "L2_cache_size": 40 * 2**20,
+    "clock_rate": 1_410_000,
+    "memory_clock_rate": 1_593_000,
+    "memory_bus_width": 5120,
+    "shared_memory_per_block": 49152,
+    "shared_memory_per_block_optin": 166912,
+    "shared_memory_per_multiprocessor": 167936,
+}
 MPS = DeviceProfile(
     kind="mps",
     name="Virtual GPU",
@@ -48,3 +43,8 @@ MPS = DeviceProfile(
     properties={"core_count": 10},
     missing_dtypes=frozenset({torch.float64, torch.complex128}),
 )
+
+
+def of_card(card: Card) -> DeviceProfile:
+    properties = {"multi_processor_count": card.multiprocessors, **_COMMON_PROPERTIES}
+    return DeviceProfile("cuda", card.device_name, card.total, properties, card.capability, context=card.context)
