@@ -42,12 +42,16 @@ class PyTorchAdapter:
         backend, patches, observer = self._backend, self._patches, Diagnosis(self._backend)
         device = backend.virtual or ("cuda" if has_real_gpu else "cpu")
         self._host.describe_run({"torch": str(torch.__version__)}, device, backend.virtual is not None)
-        if not (backend.virtual or settings.track):
+        if not (backend.virtual or settings.track or settings.dry):
             return
         backend.install(patches, observer)
         serialization.install(patches, backend)
         sharing.install(patches, backend)
         hooks.install(patches, backend, observer)
+        if settings.dry:
+            from miscast.frameworks.pytorch.dry import hooks as dry
+
+            dry.install(patches, backend.layer)
         if settings.counts_steps:
             steps.install(patches)
         if settings.track and device != "cpu":

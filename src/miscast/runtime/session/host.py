@@ -96,9 +96,9 @@ class Session:
             self.internal_error(fault)
             return None
 
-    def unchecked(self, message: str) -> None:
+    def unchecked(self, message: str, *, is_of_the_run: bool = False) -> None:
         with self.guarded():
-            site = here()
+            site = None if is_of_the_run else here()
             if not self.journal.is_full:
                 self.journal.count((message, site), lambda: Unchecked(message, span_of(site) if site else None))
 

@@ -1,0 +1,18 @@
+"""How many elements a tensor may have, and still be computed."""
+
+import torch
+
+FLOATS = 1 << 16
+INTEGERS = 1 << 22  # labels, masks and token ids decide shapes and branches, so far more of them are kept
+ORDERINGS = 1 << 26  # `randperm` and `arange` over a whole dataset
+READ = 1 << 22  # of an operand whose values are known, where the result is small
+FILLED = 1 << 12  # of a float result that is filled with stand-ins. A larger one is hollow
+WITHOUT_A_SHAPE_RULE = 1 << 26  # of an operand, where only computing tells the result's shape
+
+
+def of(dtype: torch.dtype) -> int:
+    return FLOATS if dtype.is_floating_point or dtype.is_complex else INTEGERS
+
+
+def is_large(tensor: torch.Tensor) -> bool:
+    return tensor.numel() > of(tensor.dtype)
