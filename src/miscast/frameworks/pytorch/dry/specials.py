@@ -38,7 +38,7 @@ def _row_by_row(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     is_listed = [type(value) is list or name == "scalars" for name, value in zip(names, args, strict=False)]
     if not count or any(listed and len(value) != count for listed, value in zip(is_listed, args, strict=True)):
         return operator(*args, **kwargs)
-    results = []
+    results: list[Tensor] = []
     for row in range(count):
         parts = tuple(each[row : row + 1] if listed else each for listed, each in zip(is_listed, args, strict=True))
         results += dry.serve(operator, traits, parts, kwargs) or ()
@@ -121,7 +121,7 @@ def _index(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
 def _masked_select(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     source, mask = args
     try:
-        source, mask = torch.broadcast_tensors(source, mask)
+        source, mask = aten.broadcast_tensors.default([source, mask])
     except RuntimeError:
         mask = None
     if mask is None or mask.dtype is not torch.bool or not mask.dim():
