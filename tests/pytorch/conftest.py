@@ -19,6 +19,7 @@ class RecordingHost:
     notices: list = field(default_factory=list)
     internal_errors: list = field(default_factory=list)
     memory: dict = field(default_factory=dict)
+    progress: object = None
     snapshot: dict | None = None
     callbacks: list = field(default_factory=list)
     run: tuple | None = None
@@ -42,6 +43,9 @@ class RecordingHost:
 
     def describe_run(self, versions, device, virtual):
         self.run = (versions, device, virtual)
+
+    def record_progress(self, progress):
+        self.progress = progress
 
     def record_memory(self, memory):
         self.memory[memory.device] = memory

@@ -61,7 +61,7 @@ class ForkServer:
         arguments = list(map(str, arguments))
         with tempfile.TemporaryDirectory() as scratch:
             report, *streams = (Path(scratch, name) for name in ("report.json", "stdin", "stdout", "stderr"))
-            if arguments[:1] in (["run"], ["fix"]) and "--report" not in arguments:
+            if arguments[:1] in (["check"], ["run"], ["fix"]) and "--report" not in arguments:
                 arguments[1:1] = ["--report", str(report)]
             streams[0].write_text(stdin)
             request = {

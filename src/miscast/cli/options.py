@@ -15,7 +15,7 @@ from miscast.runtime import project
 from miscast.runtime.program import Program, UsageError
 
 _PROGRAM = "(SCRIPT | NOTEBOOK | -m MODULE) [ARGS...]"
-_CHECK = {"dry": True, "keep-going": True, "max-steps": 3, "max-batches": 3}
+_CHECK = {"check": True, "dry": True, "keep-going": True, "max-steps": 3, "max-batches": 3}
 
 
 @dataclass(frozen=True)

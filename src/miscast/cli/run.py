@@ -31,6 +31,7 @@ def run(options: Options, outputs: Outputs) -> int:
 
 
 def _supervise(plan: Plan, options: Options, outputs: Outputs, start: Callable[[str], "Keeper"]) -> int:
+    from miscast.cli import status_line
     from miscast.runtime.trial.folders import new_output_folder
     from miscast.runtime.trial.supervisor import Supervisor
 
@@ -42,8 +43,10 @@ def _supervise(plan: Plan, options: Options, outputs: Outputs, start: Callable[[
 
         kernel.publish(options.program.target)
     supervisor = Supervisor(plan, keep_in)
-    with supervisor.prepared():
-        supervisor.run(start, options.settings.timeout, forward_signals=True)
+    settings = options.settings
+    shows_progress = (settings.is_check or settings.dry) and not options.pdb
+    with supervisor.prepared() as folder, status_line.shown(folder, settings, is_wanted=shows_progress) as refresh:
+        supervisor.run(start, settings.timeout, forward_signals=True, tick=refresh)
     ending = supervisor.ending
     with uninterrupted():
         if ending.changes.complaint:

@@ -37,17 +37,17 @@ DEFAULT = Card("", "a virtual GPU", "Virtual GPU", (8, 0), 108, 80 * GIB, 0)
 CARDS = {
     card.name: card
     for card in (
-        _card("t4", "a T4", "Tesla T4", (7, 5), 40, 14.56, 130),
-        _card("v100", "a V100", "Tesla V100-SXM2-16GB", (7, 0), 80, 15.77, 380),
-        _card("a10g", "an A10G", "NVIDIA A10G", (8, 6), 80, 21.99, 310),
-        _card("l4", "an L4", "NVIDIA L4", (8, 9), 58, 21.96, 230),
-        _card("rtx3090", "an RTX 3090", "NVIDIA GeForce RTX 3090", (8, 6), 82, 23.68, 320),
-        _card("rtx4090", "an RTX 4090", "NVIDIA GeForce RTX 4090", (8, 9), 128, 23.64, 470),
-        _card("rtx5090", "an RTX 5090", "NVIDIA GeForce RTX 5090", (12, 0), 170, 31.36, 600),
-        _card("a100-40gb", "an A100 40GB", "NVIDIA A100-SXM4-40GB", (8, 0), 108, 39.39, 510),
-        _card("a100", "an A100", "NVIDIA A100-SXM4-80GB", (8, 0), 108, 79.15, 510),
-        _card("h100", "an H100", "NVIDIA H100 80GB HBM3", (9, 0), 132, 79.11, 700),
-        _card("h200", "an H200", "NVIDIA H200", (9, 0), 132, 139.72, 700),
+        _card("t4", "a T4", "Tesla T4", (7, 5), 40, 14.56, 135),
+        _card("v100", "a V100", "Tesla V100-SXM2-16GB", (7, 0), 80, 15.77, 385),
+        _card("a10g", "an A10G", "NVIDIA A10G", (8, 6), 80, 22.06, 305),
+        _card("l4", "an L4", "NVIDIA L4", (8, 9), 58, 22.03, 235),
+        _card("rtx3090", "an RTX 3090", "NVIDIA GeForce RTX 3090", (8, 6), 82, 23.59, 305),
+        _card("rtx4090", "an RTX 4090", "NVIDIA GeForce RTX 4090", (8, 9), 128, 23.61, 475),
+        _card("rtx5090", "an RTX 5090", "NVIDIA GeForce RTX 5090", (12, 0), 170, 31.36, 620),
+        _card("a100-40gb", "an A100 40GB", "NVIDIA A100-SXM4-40GB", (8, 0), 108, 39.50, 500),
+        _card("a100", "an A100", "NVIDIA A100-SXM4-80GB", (8, 0), 108, 79.14, 505),
+        _card("h100", "an H100", "NVIDIA H100 80GB HBM3", (9, 0), 132, 79.11, 675),
+        _card("h200", "an H200", "NVIDIA H200", (9, 0), 132, 139.80, 675),
     )
 }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal
 
-from miscast.model.memory import GpuMemory
+from miscast.model.memory import FitVerdict, GpuMemory
 from miscast.model.places import Edit, Span
 
 if TYPE_CHECKING:  # `run` starts sooner without it
@@ -133,6 +133,10 @@ class Report:
     ending: tuple[str, ...] = ()  # sentences on how the run ended, and on limits that cut nothing
     unreached: tuple[Span, ...] = ()  # the user's tensor code that a shortened run never ran
     memory: tuple[GpuMemory, ...] = ()  # of each GPU that was used, if it was counted
+    fit: FitVerdict | None = None  # if memory was to be counted
+    card: str | None = None  # the name of the one that was asked for, or else its size
+    dry: bool = False
+    steps: int | None = None  # of the optimizer, if they were counted
     compared: str | None = None  # one line on what a patch's results were compared with, or why they could not be
     discarded_files: tuple[str, ...] = ()  # what a trial wrote or removed, none of which happened for real
     kept_in: str | None = None  # the folder that holds what a trial wrote, if it was kept

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Fit = Literal["fits", "close", "does not fit"]
+Fit = Literal["fits", "close", "does not fit", "unknown"]
 MARGIN = 0.05
 """The share of a card that the count may be off by: it leaves out the workspaces of cuBLAS, cuDNN and NCCL."""
 
@@ -21,6 +21,11 @@ class GpuMemory(NamedTuple):
     allocated: int  # the peak
     reserved: int  # the peak
     parts: Parts = Parts()  # at the peak of `allocated`
+
+
+class FitVerdict(NamedTuple):
+    fit: Fit
+    sentence: str
 
 
 def fit_of(needed: int, capacity: int) -> Fit:

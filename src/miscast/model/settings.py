@@ -22,6 +22,7 @@ class Settings:
     keep_going: bool = False
     max_batches: int | None = None
     max_steps: int | None = None
+    is_check: bool = False
     timeout: int | None = None  # seconds
     allow_uploads: bool = False
     track: bool = True
@@ -49,6 +50,15 @@ class Settings:
         return bool(self.max_steps or self.last_step_at)
 
     @property
+    def spares_training(self) -> bool:
+        """Whether a pass that trains goes on beyond `max_batches`, until its second step."""
+        return self.is_check or self.dry
+
+    @property
+    def follows_progress(self) -> bool:
+        return bool(self.limits or self.is_check or self.counts_memory)
+
+    @property
     def limits(self) -> tuple[Limit, ...]:
         """The flags in force that may shorten the run."""
         values = (self.max_batches, self.max_steps, self.timeout)
@@ -56,4 +66,6 @@ class Settings:
 
     def unlimited(self) -> "Settings":
         """For the user's own process, where nothing would throw away what a shortened or dry run writes."""
-        return replace(self, dry=False, max_batches=None, max_steps=None, last_step_at=None, timeout=None)
+        return replace(
+            self, dry=False, is_check=False, max_batches=None, max_steps=None, last_step_at=None, timeout=None
+        )

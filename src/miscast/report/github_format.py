@@ -34,7 +34,9 @@ def render(report: Report, start: str) -> str:
         commands.append(_command("notice", "not reached", report.unreached[0], text_format.gaps(report, root), root))
     if report.ended_badly and report.ending:
         commands.append(_command("error", report.outcome, None, [[(" ".join(report.ending), "")]], root))
-    closing = styled.plain([*text_format.files(report, root), text_format.summary(report, "")]).replace("##[", "## [")
+    closing = styled.plain([*text_format.epilogue(report, root), text_format.summary(report, "")]).replace(
+        "##[", "## ["
+    )
     # A command must begin its line, and the program may have left one unfinished.
     return "".join(["\n" if commands else "", *commands, closing])
 

@@ -28,6 +28,7 @@ def render(report: Report, start: str) -> str:
     notifications += [{"level": "error", "message": _message(fault.message)} for fault in report.internal_errors]
     level = "error" if report.ended_badly else "note"
     notifications += [{"level": level, "message": _message(sentence)} for sentence in report.ending]
+    notifications += [{"level": "note", "message": _message(report.fit.sentence)}] if report.fit else []
     notifications += [
         {
             "level": "note",

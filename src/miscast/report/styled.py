@@ -7,6 +7,7 @@ Piece = tuple[str, str]
 """Text, and the name of a `rich` style."""
 Line = list[Piece]
 
+_PLAIN_BARS = dict.fromkeys(range(ord("█"), ord("▏") + 1), "#")
 _DIRECTION_MARKS = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A), 0x2028, 0x2029)))
 
 
@@ -30,6 +31,8 @@ def plain(lines: list[Line]) -> str:
 
 
 def write(lines: list[Line], stream: TextIO) -> None:
+    if not (getattr(stream, "encoding", None) or "utf").lower().startswith("utf"):
+        lines = [[(text.translate(_PLAIN_BARS), style) for text, style in line] for line in lines]
     if _wants_colour(stream) and any(style for line in lines for _, style in line):
         from rich.console import Console
         from rich.text import Text

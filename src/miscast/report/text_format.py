@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
+from miscast.model.cards import CARDS
 from miscast.model.findings import Finding, Grade, Label, Note, Report
 from miscast.model.places import Span
+from miscast.report import memory_lines
 from miscast.report.paths import by_cell, shown_path, shown_place
 from miscast.report.styled import Line
 from miscast.source.cells import in_cell
 
 COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_FIT_COLOURS = {"fits": "bold green", "close": "bold yellow", "does not fit": "bold red", "unknown": ""}
 MAX_CALLERS = 4
 MAX_LISTED_FILES = 5
 MAX_LISTED_GAPS = 8
@@ -30,7 +33,13 @@ def render(report: Report, start: str, closing: str = "") -> list[Line]:
         heading: Line = [("internal error", COLOURS["error"]), (": this is a fault in miscast, not in the program", "")]
         blocks.append([heading, *([(line, "dim")] for line in (fault.traceback or fault.message).splitlines())])
     lines = [line for block in blocks for line in [*block, []]]
-    return [*lines, *gaps(report, start), *files(report, start), summary(report, closing)]
+    return [*lines, *gaps(report, start), *epilogue(report, start), summary(report, closing)]
+
+
+def epilogue(report: Report, start: str) -> list[Line]:
+    """Where the last line gives a verdict on memory, the words on how the run ended have a line of their own."""
+    ending = [" ".join(["miscast:", *report.ending])] if report.fit and report.ending else []
+    return [*_files(report, start), *([(text, "")] for text in ending), *memory_lines.render(report)]
 
 
 def render_finding(finding: Finding, start: str) -> list[Line]:
@@ -164,13 +173,14 @@ def gaps(report: Report, start: str) -> list[Line]:
     return [[("not reached", COLOURS["note"]), (f": {_listing(names, MAX_LISTED_GAPS, '; ')}", "")]] if names else []
 
 
-def files(report: Report, start: str) -> list[Line]:
+def _files(report: Report, start: str) -> list[Line]:
     if report.kept_in:
         return [[(f"what the trial wrote is kept in {shown_path(report.kept_in, start)}", "")]]
     if not report.discarded_files:
         return []
     listed = _listing([shown_path(path, start) for path in report.discarded_files], MAX_LISTED_FILES)
-    return [[(f"what the trial wrote was thrown away (--keep-outputs FOLDER keeps it): {listed}", "")]]
+    why = "a dry run's weights are made up" if report.dry else "--keep-outputs FOLDER keeps it"
+    return [[(f"what the trial wrote was thrown away ({why}): {listed}", "")]]
 
 
 def _listing(items: Sequence[str], limit: int, separator: str = ", ") -> str:
@@ -190,13 +200,17 @@ def summary(report: Report, closing: str) -> Line:
         text = f"miscast: the program was not checked to its end, {where(report) if report.device else ''}"
     else:
         text = f"miscast: no findings {where(report)}"
-    sentences = " ".join(["", *report.ending, closing]).rstrip()
-    return [(text.rstrip(", ") + ".", "bold" if parts or report.ended_badly else ""), (sentences, "")]
+    headline = (text.rstrip(", ") + ".", "bold" if parts or report.ended_badly else "")
+    if report.fit:
+        return [headline, (f" {report.fit.sentence}", _FIT_COLOURS[report.fit.fit]), (f" {closing}".rstrip(), "")]
+    return [headline, (" ".join(["", *report.ending, closing]).rstrip(), "")]
 
 
 def where(report: Report) -> str:
     if report.device is None:
         return "" if report.findings or report.internal_errors else "(the program used no framework that miscast knows)"
+    if report.virtual and report.card:
+        return f"on a virtual {CARDS[report.card].title.partition(' ')[2] if report.card in CARDS else 'GPU'}"
     if report.virtual:
         return "on a virtual Apple GPU" if report.device == "mps" else "on a virtual GPU"
     return "on the CPU" if report.device == "cpu" else f"on {report.device}"

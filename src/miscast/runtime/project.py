@@ -54,6 +54,7 @@ def choose(flags: Mapping[str, Any], table: Mapping[str, Any], prefix: str = "--
         keep_going=values.get("keep-going", False),
         max_batches=values.get("max-batches"),
         max_steps=values.get("max-steps"),
+        is_check=values.get("check", False),
         timeout=values.get("timeout"),
         allow_uploads=values.get("allow-uploads", False),
         track=values.get("track", True),

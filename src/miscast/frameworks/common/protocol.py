@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from miscast.model.evidence import Evidence
 from miscast.model.memory import GpuMemory
+from miscast.model.progress import Progress
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 
@@ -40,6 +41,9 @@ class Host(Protocol):
 
     def describe_run(self, versions: dict[str, str], device: str, virtual: bool) -> None:
         """Record the framework's version and the device that the program is offered."""
+
+    def record_progress(self, progress: Progress) -> None:
+        """Replace the record of how far this process has come."""
 
     def record_memory(self, memory: GpuMemory) -> None:
         """Replace this process's record of one GPU. It is written at once, so it outlives a kill."""

@@ -52,7 +52,7 @@ class PyTorchAdapter:
             from miscast.frameworks.pytorch.dry import hooks as dry
 
             dry.install(patches, backend.layer)
-        if settings.counts_steps:
+        if settings.counts_steps or settings.follows_progress:
             steps.install(patches)
         if settings.track and device != "cpu":
             unused_gpu.install(patches, device)

@@ -8,6 +8,7 @@ from functools import partial, wraps
 from typing import NoReturn
 
 from miscast.model.findings import Finding, Report
+from miscast.runtime.headroom import lookout
 from miscast.runtime.interpreter import exits
 from miscast.runtime.interpreter.imports import own_imports
 from miscast.runtime.interpreter.signals import uninterrupted
@@ -44,6 +45,8 @@ class Run:
         with uninterrupted():
             self._plan = plan = replace(self._plan, folder=make_folder())
             plan.save()
+            if plan.settings.virtual != "off":
+                lookout.post(plan.folder, verdict.host_is_full(plan.settings))
             self._session = session = process.watch(plan, reports=True)
             self._status = None
         self._report_on_hard_exit()

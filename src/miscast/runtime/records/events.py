@@ -10,6 +10,7 @@ from typing import NamedTuple
 from miscast.model.findings import Finding, InternalError, Report, Unchecked
 from miscast.model.memory import GpuMemory
 from miscast.model.places import Span
+from miscast.model.progress import Progress
 from miscast.model.settings import Limit
 from miscast.model.shortfalls import Shortfall
 
@@ -77,6 +78,7 @@ class Failure(NamedTuple):
     sizes: frozenset[int]  # the numbers in its text
     is_secondhand: bool  # it says only that another process has gone
     missing: tuple[str, str] | None = None  # a package that could not be imported, and the interpreter that tried
+    lacked_memory: bool = False  # of the host
 
 
 class Exit(NamedTuple):
@@ -99,6 +101,10 @@ class LostChild(NamedTuple):
     status: int  # negative for a signal
 
 
+class HostIsFull(NamedTuple):
+    """The run was ended because it was about to exhaust the machine's memory."""
+
+
 class Traced(NamedTuple):
     """A file of the user's, whose lines are recorded as they run."""
 
@@ -119,9 +125,10 @@ class Blind(NamedTuple):
     """Some lines may have run unrecorded, as under a debugger."""
 
 
-Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild
+Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild | HostIsFull
 Coverage = Traced | Ran | Blind
-Event = Seen | Raised | Uncaught | Framework | GpuMemory | Notice | Unchecked | InternalError | Ending | Coverage
+State = Framework | GpuMemory | Progress
+Event = Seen | Raised | Uncaught | State | Notice | Unchecked | InternalError | Ending | Coverage
 
 
 @dataclass
@@ -151,6 +158,12 @@ def summarise(entries: Iterable[Entry]) -> Report:
         virtual=bool(frameworks) and frameworks[0].virtual,
         memory=peaks(ordered),
     )
+
+
+def furthest(entries: Iterable[Entry]) -> Progress | None:
+    """Of the process that has come furthest."""
+    records = (entry.event for entry in entries if isinstance(entry.event, Progress))
+    return max(records, key=lambda each: (each.steps, each.has_optimizer, each.phase != "setting up"), default=None)
 
 
 def peaks(entries: Iterable[Entry]) -> tuple[GpuMemory, ...]:

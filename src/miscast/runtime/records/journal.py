@@ -12,7 +12,8 @@ from pickle import dumps, loads
 from time import time_ns
 
 from miscast.model.findings import Unchecked
-from miscast.runtime.records.events import Entry, Event, Seen, Uncaught
+from miscast.runtime.records import marks
+from miscast.runtime.records.events import Entry, Event, HostIsFull, Seen, Uncaught
 
 MAX_ENTRIES = 10_000
 INTACT = "intact"
@@ -115,6 +116,8 @@ def read_entries(folder: str, skip: str = "") -> Iterator[Entry]:
         names = listdir(folder)
         if INTACT not in names:
             yield Entry(GAP, time_ns(), time_ns())
+        if marks.HOST_IS_FULL in names:
+            yield Entry(HostIsFull(), time_ns(), time_ns())
         for name in names:
             if name.endswith(_SUFFIX) and name != skip + _SUFFIX:
                 with FileIO(os.path.join(folder, name)) as file:

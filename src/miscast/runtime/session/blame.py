@@ -14,6 +14,7 @@ _OF_ANOTHER_PROCESS = frozenset(
     {"BrokenProcessPool", "CalledProcessError", "ChildFailedError", "ProcessExitedException", "SignalException"}
     | {"BrokenPipeError", "DistNetworkError", "SIGTERMException"}
 )
+_OF_THE_HOSTS_MEMORY = r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc"
 _OF_A_LOST_PEER = r"Connection (closed|reset) by peer|DataLoader worker \(pid.*(exited unexpectedly|signal: Terminated)"
 
 
@@ -59,7 +60,8 @@ def failure_of(error: BaseException) -> Failure:
     location = next(iter(tracebacks.user_stack(error)), None)
     package = error.name if isinstance(error, ModuleNotFoundError) else None
     missing = (package, sys.executable) if package and package.isidentifier() else None
-    return Failure(location, frozenset(numbers_in(text)), is_secondhand, missing)
+    lacked_memory = isinstance(error, MemoryError) or bool(re.search(_OF_THE_HOSTS_MEMORY, text))
+    return Failure(location, frozenset(numbers_in(text)), is_secondhand, missing, lacked_memory)
 
 
 def numbers_in(text: str) -> set[int]:

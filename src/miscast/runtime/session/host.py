@@ -11,11 +11,12 @@ from zlib import crc32
 
 from miscast.model.findings import InternalError, Note, Report, Unchecked
 from miscast.model.memory import GpuMemory
+from miscast.model.progress import Progress
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.imports import own_imports
-from miscast.runtime.records import snapshots
+from miscast.runtime.records import marks, snapshots
 from miscast.runtime.records.events import Blind, Cut, Excuse, Framework, Notice, summarise
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.session.adapters import Adapters
@@ -139,6 +140,11 @@ class Session:
 
     def describe_run(self, versions: dict[str, str], device: str, virtual: bool) -> None:
         self.journal.add(Framework(versions, device, virtual), (Framework, *versions))
+        if virtual and "torch" in versions:
+            marks.leave(self.whole_run.journal.folder, marks.VIRTUAL_GPU)
+
+    def record_progress(self, progress: Progress) -> None:
+        self.whole_run.journal.update(progress, Progress)
 
     def record_memory(self, memory: GpuMemory) -> None:
         self.journal.update(memory, (GpuMemory, memory.device))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from miscast.model.findings import Outcome, Report, Unchecked
+from miscast.model.progress import Progress
 from miscast.model.settings import Limit, Settings
 from miscast.report.text_format import counted
 from miscast.runtime.interpreter.signals import ENDING_SIGNALS
@@ -16,9 +17,11 @@ from miscast.runtime.records.events import (
     Exit,
     Failure,
     GaveUp,
+    HostIsFull,
     LostChild,
     Traced,
     Uncaught,
+    furthest,
     summarise,
 )
 
@@ -43,6 +46,13 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
         from miscast.runtime.coverage.unreached import unreached
 
         report = replace(report, unreached=unreached(run.events, report.versions))
+    if progress := furthest(ordered):
+        report = replace(report, steps=min(progress.steps, settings.max_steps or progress.steps))
+    if settings.counts_memory:
+        from miscast.runtime.session.fitting import with_verdict
+
+        is_dry = settings.dry and "torch" in report.versions
+        report = with_verdict(replace(report, dry=is_dry), progress or Progress(), run.cuts, settings)
     return report
 
 
@@ -59,6 +69,17 @@ def _without_early_notes(report: Report, events: Sequence[object]) -> Report:
 
 def cut_short(number: int) -> str:
     return f"The run was cut short by {_signal_name(number)}."
+
+
+def host_is_full(settings: Settings) -> str:
+    return f"The program was stopped, since it was about to exhaust this machine's memory. {_way_out(settings)}"
+
+
+def _way_out(settings: Settings) -> str:
+    if settings.dry:
+        return "A dry run still holds the data that the program loads, so try less of it."
+    command = "`miscast check` without --no-dry" if settings.is_check else "`miscast check`"
+    return f"{command} tries the job at its real size, and computes no large tensor."
 
 
 def _signal_name(number: int) -> str:
@@ -82,9 +103,12 @@ class _Run:
         self._failures = [event for event in events[:stopped_at] if isinstance(event, Failure)]
         self._later_failures = [event for event in events[stopped_at:] if isinstance(event, Failure)]
         self._had_crashed = any(isinstance(event, Crash) for event in events[:stopped_at])
+        self._filled_the_host = any(isinstance(event, HostIsFull) for event in events)
         self._is_excused = any(isinstance(event, Excuse) and event.uncaught for event in events)
 
     def outcome(self, report: Report) -> Outcome:
+        if self._filled_the_host:
+            return "failed"
         has_own_error = _has_fatal_finding(report) or any(not failure.is_secondhand for failure in self._failures)
         # A program may answer the signal of a timeout with any status, or die of it.
         if self._stop and (self._stop.limit == "--timeout" or self._status == 0):
@@ -96,20 +120,26 @@ class _Run:
         return "stopped" if (self._stop or self._is_excused) and self._status > 0 and not has_own_error else "failed"
 
     def how_it_ended(self, outcome: Outcome, report: Report) -> Iterator[str]:
-        if outcome == "stopped":
+        if self._filled_the_host:
+            yield host_is_full(self._settings)
+        elif outcome == "stopped":
             yield self._reason_for_stop()
         elif self._status < 0:
             yield cut_short(-self._status)
         elif outcome == "failed" and not _has_fatal_finding(report):
             has_crashed = not self._status or (self._had_crashed and self.was_stopped_by_limit)
             yield "The program crashed." if has_crashed else f"The program exited with status {self._status}."
-            yield from self._suspicion()
+            yield from self._suspicion(report)
         if self.was_stopped_by_limit and self._stop is None:
             yield f"--timeout ended what was still running after {self._settings.timeout} s."
 
     def shortened_passes(self) -> Iterator[str]:
         if any(cut.limit == "--max-batches" for cut in self.cuts):
-            yield f"--max-batches cut at least one pass over the data to {self._batches}."
+            spared = ", or two steps" if self._was_spared() else ""
+            yield f"--max-batches cut at least one pass over the data to {self._batches}{spared}."
+
+    def _was_spared(self) -> bool:
+        return any(cut.shortfall and cut.shortfall.batches > (self._settings.max_batches or 0) for cut in self.cuts)
 
     def early_timeout(self, report: Report) -> Iterator[Unchecked]:
         if self._stop and self._stop.limit == "--timeout" and not report.versions:
@@ -140,7 +170,8 @@ class _Run:
             "--timeout": f"the run ended within {settings.timeout} s",
         }
         for limit in settings.limits:
-            if all(cut.limit != limit for cut in self.cuts):
+            is_asked_for = not settings.is_check or limit == "--timeout"
+            if is_asked_for and all(cut.limit != limit for cut in self.cuts):
                 yield f"{limit} cut nothing: {reasons[limit]}."
 
     def failures_after_the_stop(self) -> Iterator[Unchecked]:
@@ -157,7 +188,7 @@ class _Run:
             return f"--timeout stopped the program after {self._settings.timeout} s."
         return f"--max-steps stopped the program after {self._steps}."
 
-    def _suspicion(self) -> Iterator[str]:
+    def _suspicion(self, report: Report) -> Iterator[str]:
         """A limit can be the cause only of what came after it took effect."""
         if caught := next((event for event in self.events if isinstance(event, GaveUp)), None):
             yield (
@@ -166,6 +197,9 @@ class _Run:
             )
             return
         failure = next((each for each in reversed(self._failures) if not each.is_secondhand), None)
+        if failure and failure.lacked_memory and report.virtual and "torch" in report.versions:
+            yield f"This machine's memory ran out, which says nothing about a GPU's. {_way_out(self._settings)}"
+            return
         if failure and failure.missing:
             package, interpreter = failure.missing
             yield (

@@ -12,6 +12,8 @@ Streams = tuple[int, int, int]
 
 
 class Process(Protocol):
+    pid: int
+
     def poll(self) -> int | None: ...
 
     def wait(self) -> int: ...

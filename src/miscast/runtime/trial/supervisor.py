@@ -15,7 +15,7 @@ from miscast.model.findings import Finding, Report
 from miscast.runtime import uploads
 from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, STOP, handled_by, uninterrupted
 from miscast.runtime.launch import debugger
-from miscast.runtime.records import snapshots
+from miscast.runtime.records import marks, snapshots
 from miscast.runtime.records.events import Cut, Entry
 from miscast.runtime.records.journal import read_entries
 from miscast.runtime.records.plan import Plan, no_room, remove_folder
@@ -66,8 +66,15 @@ class Supervisor:
                     self._close(terms)
                     stack.close()
 
-    def run(self, start: Callable[[str], Keeper], seconds: float | None, *, forward_signals: bool) -> None:
-        """`start` takes the trial's folder."""
+    def run(
+        self,
+        start: Callable[[str], Keeper],
+        seconds: float | None,
+        *,
+        forward_signals: bool,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`start` takes the trial's folder. `tick` is called often while the program runs."""
         with ExitStack() as stack:
             with uninterrupted():
                 keeper, lifeline = start(self._plan.folder)
@@ -75,7 +82,7 @@ class Supervisor:
                 stack.callback(self._stop, keeper, lifeline)
             # Even one that was ignored when we started, since the program may set a handler for it.
             with handled_by(partial(_tell, lifeline), FORWARDED_SIGNALS if forward_signals else ()):
-                if not self._wait(keeper, seconds):
+                if not self._wait(keeper, seconds, tick):
                     self.ending.timed_out = True
                     self.ending.entries.append(Entry(Cut("--timeout", stopped=True), time.time_ns(), time.time_ns()))
 
@@ -84,12 +91,13 @@ class Supervisor:
             _tell(lifeline, STOP)
             self.ending.status = keeper.wait()
 
-    def _wait(self, keeper: Process, seconds: float | None) -> bool:
+    def _wait(self, keeper: Process, seconds: float | None, tick: Callable[[], None]) -> bool:
         """Returns whether the program ended in time. Someone who is in the debugger has all the time they want."""
-        if seconds is None:
-            keeper.wait()
         deadline = time.monotonic() + (seconds or math.inf)
+        guard = _guard(self._plan.folder, keeper.pid)
         while keeper.poll() is None:
+            next(guard)
+            tick()
             if time.monotonic() > deadline and not debugger.has_opened(self._plan.folder):
                 return False
             time.sleep(_POLL_SECONDS)
@@ -134,6 +142,21 @@ class Supervisor:
         discarded = tuple(sorted(changes.removed if changes.kept_in else {*changes.written, *changes.removed}))
         discarded = _without_arguments(discarded, self._plan.program.arguments, terms.start)
         ending.report = replace(ending.report, discarded_files=discarded, kept_in=changes.kept_in)
+
+
+def _guard(folder: str, keeper: int) -> Iterator[None]:
+    """Each turn looks after this machine's memory, from the time when it stands in for a GPU's."""
+    while not marks.has(folder, marks.VIRTUAL_GPU):
+        yield
+    with suppress(Exception):  # on a system that does not tell, the trial goes on unguarded
+        from miscast.runtime.headroom.guard import Guard
+
+        guard = Guard(folder, keeper, spares_it=True)
+        while not guard.finds_danger():
+            yield
+        guard.stop_run()
+    while True:
+        yield
 
 
 def _tell(lifeline: int, number: int) -> None:

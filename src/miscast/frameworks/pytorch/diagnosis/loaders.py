@@ -14,11 +14,15 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from miscast.frameworks.common import active, guard
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.intercept import accumulation, steps
 from miscast.model.origins import How
 from miscast.model.shortfalls import Shortfall
 
 MAX_MARKED_PER_LIST = 64
 _ROWS = "_miscast_rows"  # on an iterator: how many it has handed out in this pass
+_BEGAN_AT = "_miscast_began_at"  # the tally of steps when this pass began
+_IS_CUT = "_miscast_is_cut"
+MAX_SPARED_BATCHES = 1024  # a pass may run `backward` and never step, as one that makes saliency maps does
 
 
 def install(patches: Patches) -> None:
@@ -30,18 +34,41 @@ def install(patches: Patches) -> None:
 
 
 def _short_length(limit: int, length: Callable[[Any], int], batches: Any) -> int:
-    if (whole := length(batches)) > limit:
+    whole, planned = length(batches), _planned(limit)
+    if whole > planned:
         active.host.cut_pass()
-    return min(whole, limit)
+    return min(whole, planned)
 
 
-def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter, limit: int) -> None:
-    all_batches = all_rows = None
+def _planned(limit: int) -> int:
+    """A trainer steps at the end of a pass too, so one batch more than it accumulates makes a second step."""
+    per_step = accumulation.batches_per_step() if active.host.settings.spares_training else 1
+    return max(limit, per_step + 1) if per_step > 1 else limit
+
+
+def _may_go_on(iterator: _BaseDataLoaderIter, limit: int) -> bool:
+    state, batches, now = vars(iterator), iterator._num_yielded, steps.tally()
+    if batches == 0:  # an iterator with persistent workers serves every pass
+        state.update({_BEGAN_AT: now, _IS_CUT: False})
+    if batches < limit:
+        return True
+    if state.get(_IS_CUT) or not active.host.settings.spares_training:
+        return False
+    then = state.get(_BEGAN_AT, now)
+    is_early_in_training = now.backward_passes > then.backward_passes and now.steps < then.steps + 2
+    return batches < _planned(limit) or (is_early_in_training and batches < MAX_SPARED_BATCHES)
+
+
+def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -> None:
+    if vars(iterator).get(_IS_CUT):
+        return
+    vars(iterator)[_IS_CUT] = True
+    limit, all_batches, all_rows = iterator._num_yielded, None, None
     with suppress(Exception):  # a stream or a sampler need not have a length
         all_rows = len(iterator._dataset)  # type: ignore[arg-type]
     with suppress(Exception):
         all_batches = None if isinstance(iterator._dataset, IterableDataset) else len(iterator._index_sampler)
-    if all_batches is None and iterator._num_yielded == limit:
+    if all_batches is None:
         with suppress(Exception):  # an error in a batch that the program never gets is none of its business
             try:
                 next_batch(iterator)
@@ -53,8 +80,8 @@ def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter, l
 
 def _next_batch(original: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -> Any:
     limit = active.host.settings.max_batches
-    if limit is not None and iterator._num_yielded >= limit:
-        _end_pass(original, iterator, limit)
+    if limit is not None and not _may_go_on(iterator, limit):
+        _end_pass(original, iterator)
         raise StopIteration
     batch = original(iterator)
     with guard.investigating(), tags.unseen():

@@ -1,26 +1,41 @@
-"""Counts the program's optimizer steps, and stops it at `--max-steps`."""
+"""Counts the program's optimizer steps, tells how far it has come, and stops it at `--max-steps`."""
 
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from miscast.frameworks.common import active
 from miscast.frameworks.common.patches import Patches
+from miscast.model.progress import Phase, Progress
 
 # A gradient scaler skips updates while it halves its scale, from 2**16. One that skips more may never do otherwise.
 MAX_FREE_SKIPS = 16
 
 
+class Tally(NamedTuple):
+    steps: int = 0
+    backward_passes: int = 0  # since there has been an optimizer
+
+
+def tally() -> Tally:
+    return _current.tally if _current else Tally()
+
+
 def install(patches: Patches) -> None:
-    steps = _Steps(active.host.settings.max_steps, active.host.settings.last_step_at)
+    global _current
+    steps = _current = _Steps(active.host.settings.max_steps, active.host.settings.last_step_at)
     patches.on_undo(register_optimizer_step_pre_hook(steps.before_update).remove)
     patches.wrap(Optimizer, "__init__", steps.make_optimizer)
     patches.wrap(torch.amp.GradScaler, "step", steps.scaled_step)
+    if active.host.settings.follows_progress:
+        patches.on_undo(register_optimizer_step_post_hook(steps.after_update).remove)
+        patches.wrap(torch.autograd, "_engine_run_backward", steps.run_backward)
+        active.host.record_progress(Progress())
 
 
 class _Steps:
@@ -30,6 +45,11 @@ class _Steps:
         self._limit, self._last_step_at = limit, last_step_at
         self._begun = self._updates = self._skips = 0
         self._in_this_step: set[int] = set()
+        self._backward_passes, self._has_optimizer = 0, False
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(self._begun, self._backward_passes)
 
     def before_update(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         if torch.compiler.is_dynamo_compiling():
@@ -42,9 +62,23 @@ class _Steps:
         if outer is None:  # else it is part of the step of a wrapper, or of a subclass
             self._count(optimizer)
 
+    def after_update(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
+        self._enter("forward")
+
+    def run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._backward_passes += self._has_optimizer
+        self._enter("backward")
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self._enter("forward")
+
     def make_optimizer(self, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         self._in_this_step.clear()  # a program may make a new one for each step
         initialise(*args, **kwargs)
+        if not self._has_optimizer:
+            self._has_optimizer = True
+            self._enter("forward")
 
     def scaled_step(self, step: Callable[..., Any], scaler: Any, /, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         updates = self._updates
@@ -60,9 +94,14 @@ class _Steps:
             self._begun += 1
             self._in_this_step.clear()
             self._hold_if_late()
+        self._enter("update")
         if self._limit and self._begun > self._limit:
             active.host.stop_program("--max-steps")
         self._in_this_step.add(id(optimizer))
+
+    def _enter(self, phase: Phase) -> None:
+        if active.host.settings.follows_progress and not torch.compiler.is_dynamo_compiling():
+            active.host.record_progress(Progress(phase, self._begun, self._has_optimizer))
 
     def _hold_if_late(self) -> None:
         """The steps that are done by then become the limit, for this run and the later ones."""
@@ -72,3 +111,6 @@ class _Steps:
 
             self._limit = self._begun - 1
             recording.recorder.write(Held(self._limit))
+
+
+_current: _Steps | None = None

@@ -1,0 +1,11 @@
+"""How far a PyTorch program has come."""
+
+from typing import Literal, NamedTuple
+
+Phase = Literal["setting up", "forward", "backward", "update"]
+
+
+class Progress(NamedTuple):
+    phase: Phase = "setting up"
+    steps: int = 0  # whose update has begun, or was about to when a limit stopped the program
+    has_optimizer: bool = False

@@ -1,0 +1,69 @@
+"""The guard of a plain run, which has no supervisor. It is a process that the program does not see as its child."""
+
+import os
+import select
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from miscast.runtime.records import marks
+from miscast.runtime.records.plan import remove_folder
+
+_IDLE_SECONDS = 0.25
+
+
+def post(folder: str, last_words: str) -> None:
+    """Returns at once. `last_words` are printed if the program has to be killed, and so cannot report."""
+    pid = os.getpid()
+    if sys.platform == "win32" or pid == 1:  # the first process of a container adopts every orphan
+        return
+    try:
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return
+    except OSError:
+        return
+    try:
+        os.setsid()
+        if os.fork() == 0:
+            os.closerange(0, 2)
+            os.closerange(3, 1024)
+            _watch(folder, pid, last_words)
+    finally:
+        os._exit(0)
+
+
+def _watch(folder: str, pid: int, last_words: str) -> None:
+    outlasts = _waiter(pid)
+    while not marks.has(folder, marks.VIRTUAL_GPU):
+        if not (outlasts(_IDLE_SECONDS) and os.path.isdir(folder)):
+            return
+    from miscast.runtime.headroom.guard import Guard
+
+    guard = Guard(folder, pid, spares_it=False)
+    while outlasts(guard.wait) and os.path.isdir(folder):
+        if guard.finds_danger():
+            if guard.stop_run() and os.path.isdir(folder):
+                os.write(2, f"\nmiscast: {last_words}\n".encode())
+                remove_folder(folder)
+            return
+
+
+def _waiter(pid: int) -> Callable[[float], bool]:
+    """Waits for some seconds, and says whether the process still lives."""
+    if sys.platform == "linux":
+        with suppress(AttributeError, OSError):
+            handle = os.pidfd_open(pid)
+            return lambda seconds: not select.select([handle], [], [], seconds)[0]
+    if not os.isatty(2):  # a dead program looks alive until it is reaped, and its parent may first wait for this pipe
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+    def outlasts(seconds: float) -> bool:
+        time.sleep(seconds)
+        with suppress(ProcessLookupError):
+            os.kill(pid, 0)
+            return True
+        return False
+
+    return outlasts

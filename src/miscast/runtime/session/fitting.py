@@ -1,0 +1,85 @@
+"""Whether the job fits its card, said only as firmly as the run allows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from miscast.model.cards import CARDS
+from miscast.model.findings import Report, Unchecked
+from miscast.model.memory import Fit, FitVerdict, GpuMemory, fit_of
+from miscast.model.progress import Progress
+from miscast.model.settings import Settings
+from miscast.model.sizes import size_text
+from miscast.report.text_format import counted
+from miscast.runtime.records.events import Cut
+
+_UNCOUNTED = {"tensorflow": "TensorFlow", "jax": "JAX"}
+# An allocator with room to spare keeps far more than it needs, and gives that back under pressure.
+_LASTING_OVERHEAD = 1.1
+
+
+def with_verdict(report: Report, progress: Progress, cuts: Sequence[Cut], settings: Settings) -> Report:
+    if settings.card_name or settings.memory:
+        report = replace(report, card=settings.card_name or size_text(settings.card.total))
+    if report.memory:
+        if cuts and not _broke_off(report, cuts):
+            report = replace(report, ending=(*report.ending, "The memory covers only the shapes that the run saw."))
+        return replace(report, fit=_judge(report, progress, cuts, settings))
+    others = " and ".join(title for name, title in _UNCOUNTED.items() if name in report.versions)
+    if others:
+        reason = f"{others} computed real values, and only PyTorch's memory can be counted"
+    elif report.device != "cuda":
+        reason = "that needs PyTorch on the virtual CUDA device"
+    else:
+        reason = "the program put nothing on the GPU" + (" before it ended" if _broke_off(report, cuts) else "")
+    if report.card and others:
+        report = replace(report, unchecked=(*report.unchecked, Unchecked(f"the memory of {others} was not counted")))
+    return replace(report, fit=FitVerdict("unknown", f"Memory was not counted: {reason}."))
+
+
+def _judge(report: Report, progress: Progress, cuts: Sequence[Cut], settings: Settings) -> FitVerdict:
+    if any(finding.rule == "out-of-memory" for finding in report.findings):
+        return FitVerdict("does not fit", "It does not fit.")
+    fullest = max(report.memory, key=_needed)
+    needed, capacity = _needed(fullest), fullest.capacity
+    amount = f"{size_text(fullest.allocated)} of {size_text(capacity)}"
+    amount += " on the fullest GPU" if len(report.memory) > 1 else ""
+    if doubt := _doubt(report, progress, cuts):
+        return FitVerdict("unknown", f"Whether it fits is not known: it took {amount}, but {doubt}.")
+    amount += f" in {counted(report.steps, 'step')}" if report.steps else ""
+    fit: Fit = fit_of(min(needed, capacity), capacity)
+    if fit == "close":
+        return FitVerdict(fit, f"It is close: {amount}, which is within the error of the count.")
+    is_partial = bool(cuts or report.unchecked)
+    sentence = f"{'What ran' if is_partial else 'It'} fits: {amount}."
+    if not report.card:
+        sentence += _smallest_cards(needed)
+    return FitVerdict(fit, sentence)
+
+
+def _doubt(report: Report, progress: Progress, cuts: Sequence[Cut]) -> str | None:
+    if report.internal_errors:
+        return "miscast had an internal error"
+    if _broke_off(report, cuts):
+        return "it did not get through"
+    if any(finding.rule == "memory-growth" for finding in report.findings):
+        return "its memory keeps growing"
+    if cuts and progress.has_optimizer and progress.steps < 2:
+        return "the run ended before a second step, when activations meet the optimizer's state"
+    return None
+
+
+def _broke_off(report: Report, cuts: Sequence[Cut]) -> bool:
+    stop = next((cut.limit for cut in cuts if cut.stopped), None)
+    return report.ended_badly or (report.outcome == "stopped" and stop != "--max-steps")
+
+
+def _needed(gpu: GpuMemory) -> int:
+    return max(gpu.allocated, min(gpu.reserved, round(gpu.allocated * _LASTING_OVERHEAD)))
+
+
+def _smallest_cards(needed: int) -> str:
+    cards = sorted(CARDS.values(), key=lambda card: card.usable)
+    roomy = [card.name for card in cards if fit_of(needed, card.usable) == "fits"]
+    if len(roomy) == len(cards):
+        return " Every known card has room."
+    return f" The smallest card with room is --card {roomy[0]}." if roomy else ""

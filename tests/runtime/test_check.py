@@ -1,0 +1,205 @@
+"""`miscast check`: its limits, its cards, and its verdict."""
+
+import pickle
+from textwrap import dedent
+
+import pytest
+
+from miscast.cli.options import parse
+from miscast.model.cards import CARDS
+from miscast.model.findings import Finding
+from miscast.model.memory import GpuMemory, Parts
+from miscast.model.progress import Progress
+from miscast.model.settings import Settings
+from miscast.model.sizes import GIB, MIB, parse_size, size_text
+from miscast.report import styled, text_format
+from miscast.runtime.program import UsageError
+from miscast.runtime.records import snapshots
+from miscast.runtime.records.events import Cut, Entry, Framework, Seen
+from miscast.runtime.records.journal import Journal, read_entries
+from miscast.runtime.session.verdict import conclude
+
+SETUP = """
+import torch
+from torch.utils.data import DataLoader
+model = torch.nn.Linear(2, 1).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+loader = DataLoader(torch.ones(100, 2))
+"""
+ACCUMULATES = """
+    for epoch in range(9):
+        for count, batch in enumerate(loader, 1):
+            model(batch.cuda()).sum().backward()
+            if count % 5 == 0:
+                optimizer.step()
+        print(count, sum(1 for _ in loader))
+    """
+
+
+def settings_of(*flags):
+    return parse([*flags, "train.py"]).settings
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_flags_and_settings_override_each_part_of_check(write):
+    def parts(settings):
+        return settings.dry, settings.keep_going, settings.max_steps, settings.max_batches
+
+    assert parts(settings_of("check")) == (True, True, 3, 3)
+    assert parts(settings_of("check", "--no-dry", "--no-keep-going", "--max-steps", "7")) == (False, False, 7, 3)
+    assert parts(settings_of("check", "--pdb")) == (True, False, 3, 3)
+    write("pyproject.toml", '[tool.miscast]\nmax-batches = 5\ndry = false\ncard = "t4"\nmemory = "12GiB"')
+    assert parts(settings_of("check")) == (False, True, 3, 5)
+    assert (settings_of("run").card.capability, settings_of("run").card.usable) == ((7, 5), 12 * GIB)
+    assert settings_of("run", "--card", "H100").card == CARDS["h100"]
+    assert not settings_of("run", "--virtual", "off").counts_memory
+
+
+def test_a_dry_run_is_a_trial_and_a_card_makes_none():
+    assert parse(["run", "--dry", "train.py"]).is_trial and not parse(["run", "--card", "t4", "train.py"]).is_trial
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("--card a1000", "unknown card 'a1000' .choose from t4, v100, .*h200.*--memory"),
+        ("--memory 12", "such as 12GiB"),
+        ("--memory lots", "such as 12GiB"),
+        ("--memory 0GiB", "from 2MiB"),
+        ("--card t4 --virtual mps", "cannot be used with --virtual mps"),
+        ("--dry --no-track", "hooks nothing"),
+    ],
+)
+def test_bad_input_says_what_to_write(flags, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        settings_of("run", *flags.split())
+
+
+def test_sizes_are_read_and_written():
+    assert list(map(parse_size, ["12GiB", "12 gb", "1.5G", "500MiB"])) == [12 * GIB, 12 * GIB, 1.5 * GIB, 500 * MIB]
+    assert list(map(size_text, [0, 1536 * 1024, 700 * MIB, GIB - 1])) == ["0 B", "1.5 MiB", "700 MiB", "1.0 GiB"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "answer"),
+    [
+        ("", "Virtual GPU (8, 0) True 80.0"),
+        ("--card t4", "Tesla T4 (7, 5) False 14.6"),
+        ("--card l4 --memory 6GiB", "NVIDIA L4 (8, 9) True 6.0"),
+    ],
+)
+def test_torch_cuda_follows_the_card(miscast, write, flags, answer):
+    write(
+        "a.py",
+        """
+        from torch import cuda
+        print(cuda.get_device_name(), cuda.get_device_capability(), cuda.is_bf16_supported(False), end=" ")
+        print(round(cuda.get_device_properties(0).total_memory / 2**30, 1))
+        """,
+    )
+    assert miscast("run", "--virtual", "cuda", *flags.split(), "a.py").stdout.strip() == answer
+
+
+@pytest.mark.parametrize(("command", "printed"), [("check", "10 3"), ("run --max-batches 3", "3 3")])
+def test_only_a_pass_that_trains_lasts_until_its_second_step(miscast, write, command, printed):
+    write("train.py", SETUP + dedent(ACCUMULATES))
+    outcome = miscast(*command.split(), "train.py")
+    assert set(outcome.stdout.splitlines()) == {printed}
+    assert (outcome.status, outcome.report["steps"]) == (0, 3 if command == "check" else 0)
+
+
+def test_a_trainer_that_plans_by_the_length_gets_batches_for_two_steps(miscast, write):
+    write("transformers/__init__.py", "")
+    write(
+        "transformers/trainer.py",
+        """
+        class Trainer:
+            class args:
+                gradient_accumulation_steps = 8
+            def train(self, loader):
+                print(len(loader), len(list(loader)), *self.evaluate(loader))
+            def evaluate(self, loader):
+                return len(loader), len(list(loader))
+        """,
+    )
+    write("train.py", SETUP + "from transformers.trainer import Trainer\nTrainer().train(loader)")
+    assert miscast("check", "train.py").stdout.split() == ["9", "9", "3", "3"]
+
+
+def test_nothing_of_a_dry_run_is_kept(miscast, write, tmp_path):
+    write("train.py", SETUP + "torch.save(model.state_dict(), 'last.pt')")
+    for flags in (["check", "--keep-outputs", "kept"], ["run", "--dry", "--keep-going"]):
+        outcome = miscast(*flags, "train.py", env={"XDG_STATE_HOME": str(tmp_path.parent / "state")})
+        assert (outcome.status, outcome.report["kept_in"], outcome.report["discarded_files"]) == (0, None, ["last.pt"])
+        assert "a dry run's weights are made up" in outcome.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
+    assert miscast("check", "--no-dry", "--keep-outputs", "kept", "train.py").report["kept_in"]
+
+
+def gpu(allocated, reserved=None, device="cuda:0"):
+    size = int(allocated * GIB)
+    return GpuMemory(device, 20 * GIB, size, int((reserved or allocated) * GIB), Parts(size // 4, other=size * 3 // 4))
+
+
+def concluded(*events, status=0, framework="torch", card="l4"):
+    events = (Framework({framework: "1"}, "cuda", True), *events)
+    settings = Settings(dry=True, card_name=card, max_steps=3, max_batches=3, is_check=True)
+    return conclude([Entry(event, when, when) for when, event in enumerate(events)], status, settings)
+
+
+def found(rule, severity):
+    return Seen(Finding(rule, "device", severity, "", None), None)
+
+
+STOPPED = (Progress("update", 4, True), Cut("--max-steps", stopped=True))
+
+
+@pytest.mark.parametrize(
+    ("events", "fit", "words"),
+    [
+        ([gpu(10)], "fits", "It fits: 10.0 GiB of 20.0 GiB."),
+        ([gpu(10, 20), *STOPPED], "fits", "What ran fits: 10.0 GiB of 20.0 GiB in 3 steps."),
+        ([gpu(19.2), *STOPPED], "close", "It is close"),
+        ([gpu(18, 19.9), *STOPPED], "close", "It is close"),
+        ([gpu(1), gpu(19.5, device="cuda:1")], "close", "19.5 GiB of 20.0 GiB on the fullest GPU"),
+        ([gpu(19), found("out-of-memory", "error")], "does not fit", "It does not fit."),
+        ([gpu(1), found("memory-growth", "warning"), *STOPPED], "unknown", "keeps growing"),
+        ([gpu(1), Cut("--timeout", stopped=True)], "unknown", "did not get through"),
+        ([gpu(1), Progress("forward", 1, True), Cut("--max-batches")], "unknown", "before a second step"),
+        ([], "unknown", "put nothing on the GPU"),
+    ],
+)
+def test_the_last_line_is_as_firm_as_the_run_allows(events, fit, words):
+    report = concluded(*events)
+    assert report.fit.fit == fit
+    assert words in styled.plain(text_format.render(report, "/")).splitlines()[-1]
+
+
+def test_no_fit_is_claimed_for_a_crash_or_for_another_framework():
+    assert concluded(gpu(1), status=1).fit.fit == "unknown"
+    report = concluded(framework="jax")
+    assert (report.dry, report.memory, len(report.unchecked)) == (False, (), 1)
+    assert report.fit.sentence.startswith("Memory was not counted: JAX computed real values")
+
+
+def test_without_a_card_the_verdict_names_the_smallest_with_room():
+    assert concluded(gpu(14.5), card=None).fit.sentence.endswith("--card v100.")
+
+
+def test_each_process_leaves_its_last_record_and_the_highest_counts(tmp_path):
+    first, second = Journal(str(tmp_path)), Journal(str(tmp_path))
+    for journal, record in [(first, gpu(0.001)), (second, gpu(3, device="cuda:1")), (first, gpu(5)), (second, gpu(1))]:
+        journal.update(record, record.device)
+        journal.add(Cut("--max-batches"))
+    assert conclude(list(read_entries(str(tmp_path))), 0, Settings()).memory == (gpu(5), gpu(3, device="cuda:1"))
+
+
+def test_the_snapshots_of_ranks_become_one(tmp_path):
+    for rank, traces in enumerate([[["a"], []], [[], ["b", "c"]]]):
+        snapshots.save(str(tmp_path), str(rank), {"segments": [{"device": rank}], "device_traces": traces})
+    merged = pickle.loads(snapshots.merged(str(tmp_path)))
+    assert (merged["segments"], merged["device_traces"]) == ([{"device": 0}, {"device": 1}], [["a"], ["b", "c"]])
