@@ -36,7 +36,7 @@ class PyTorchAdapter:
         has_real_gpu = may_be_real and _has_real_gpu()
         if settings.virtual != "off" and not has_real_gpu:
             profile = profiles.MPS if settings.virtual == "mps" else profiles.of_card(settings.card)
-            self._backend = VirtualBackend(profile, settings.gpus)
+            self._backend = VirtualBackend(profile, settings.gpus, settings.counts_memory)
         else:
             self._patches.are_transparent = True
         backend, patches, observer = self._backend, self._patches, Diagnosis(self._backend)

@@ -1,8 +1,9 @@
 """The layer beneath the function mode and autograd, which sees ATen operators. It is on only when it is needed."""
 
 import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -67,6 +68,7 @@ class Layer(Stage):
         super().__init__()  # type: ignore[no-untyped-call]
         self.compute: Handler = call_through
         self.watchers: list[Watcher] = []
+        self.decompositions: dict[Any, Function] = {}  # by composite operator, in place of its own
         self.is_on = False
 
     def switch_on(self, patches: Patches) -> None:
@@ -88,7 +90,7 @@ class Layer(Stage):
         if not self.is_on:  # in a thread that has outlived the run
             return operator(*args, **kwargs)
         if _is_composite(operator) and all(map(is_dense, tensors_in((*args, *kwargs.values())))):
-            return self._within(operator._op_dk, Keys.CompositeImplicitAutograd, *args, **kwargs)
+            return self._within(self.decompositions.get(operator) or partial(decomposed, operator), *args, **kwargs)
         result = self.compute(operator, args, kwargs)
         for watch in self.watchers:
             watch(operator, args, kwargs, result)
@@ -115,8 +117,23 @@ class Layer(Stage):
 
     def _switch_off(self) -> None:
         self.is_on = False
-        self.compute, self.watchers = call_through, []
+        self.compute, self.watchers, self.decompositions = call_through, [], {}
         self._leave()
+
+
+def decomposed(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a composite operator's own kernel, which calls other operators."""
+    return operator._op_dk(Keys.CompositeImplicitAutograd, *args, **kwargs)
+
+
+@contextmanager
+def recording_gradients() -> Iterator[None]:
+    """For a kernel, which runs beneath autograd, to use autograd."""
+    included, excluded = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
+    for key in (Keys.AutogradFunctionality, Keys.ADInplaceOrView):
+        excluded = excluded.remove(key)
+    with torch._C._ForceDispatchKeyGuard(included, excluded), torch.enable_grad():
+        yield
 
 
 def is_dense(tensor: Tensor) -> bool:

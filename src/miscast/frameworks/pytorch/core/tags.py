@@ -3,7 +3,7 @@
 The record is the storage's own Python object, so views and `.data` share it, and it is freed with the storage.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any
 from weakref import ref
@@ -30,6 +30,7 @@ _link_on = attrgetter("_miscast_link")
 
 _allocated: set[ref[Any]] = set()  # the live storages that are not on the CPU; like their links, it outlasts a run
 _free = _allocated.discard
+on_link: Callable[[Any, Link | None], None] | None = None  # is given each storage that gets one
 
 
 def install(patches: Patches, is_virtual: bool) -> None:
@@ -112,17 +113,19 @@ def set_storage_link(storage: Any, chain: Link | None) -> None:
     storage._miscast_link = chain
     if chain is not None and chain.device != "cpu":
         _allocated.add(ref(storage, _free))
+    if on_link:
+        on_link(storage, chain)
 
 
 def storage_link(storage: Any) -> Link | None:
     return getattr(storage, "_miscast_link", None)
 
 
-def allocations() -> Iterator[tuple[str | None, int]]:
-    """The device and the size in bytes of each live storage that has been off the CPU."""
+def storages_off_the_cpu() -> Iterator[Any]:
+    """The live storages that have a link, and have at some time been off the CPU."""
     for reference in _allocated.copy():
-        if (storage := reference()) is not None and (chain := storage_link(storage)) is not None:
-            yield chain.device, storage.nbytes()
+        if (storage := reference()) is not None and storage_link(storage) is not None:
+            yield storage
 
 
 def is_pinned(tensor: Tensor) -> bool:

@@ -11,6 +11,7 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.core.backend import Backend, Kind, Outcome
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core.dispatch import Layer
 from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.op_specs import bound, spec_of
 from miscast.frameworks.pytorch.core.result_origins import autocast_is_on
@@ -34,20 +35,21 @@ _CALLS_BACK = "triplet_margin_with_distance_loss"
 class VirtualBackend(Backend):
     virtual: Kind
 
-    def __init__(self, profile: DeviceProfile, gpus: int) -> None:
+    def __init__(self, profile: DeviceProfile, gpus: int, counts_memory: bool = False) -> None:
         super().__init__()
         self.profile, self.virtual = profile, profile.kind
         self.devices = Devices(profile, gpus)
         self.capsules = Capsules()
-        self._memory = Memory(self.devices)
-        self._autocast = autocast.Autocast(profile.kind)
+        self.counts_memory = counts_memory and profile.kind == "cuda"
+        self.memory = _counted(self.devices, self.layer) if self.counts_memory else Memory(self.devices)
+        self._autocast = autocast.Autocast(profile.kind, self.counts_memory)
         self._dispatch_checks = DispatchChecks(profile)
 
     def install(self, patches: Patches, observer: Observer) -> None:
         """Everything that a program asks of a GPU without passing through the function mode."""
         super().install(patches, observer)
-        patches.on_undo(self._autocast.unregister)
-        self._memory.install(patches)
+        self._autocast.install(patches)
+        self.memory.install(patches)
         self.capsules.install(patches)
         generators.install(patches, self.virtual, observer)
         unsupported.install(patches, self.virtual)
@@ -56,7 +58,7 @@ class VirtualBackend(Backend):
             part.install(patches, self.devices)
         if self.virtual == "cuda":
             mps.hide(patches)
-            cuda.install(patches, self.devices, self._memory)
+            cuda.install(patches, self.devices, self.memory)
             data_parallel.install(patches)
             Groups(self.devices, observer).install(patches)
         else:
@@ -90,10 +92,17 @@ class VirtualBackend(Backend):
                 if rule is None and (is_mixed or dtypes.may_lack(self.profile, name, dtype_of(operands[0]))):
                     return self._dispatch_checks.run(name, func, args, kwargs, operands, found)
                 places = (gpu,) if rule is None else rule(args, kwargs)
-                return _on(places, dtypes.call(self.profile, name, func, args, kwargs, operands))
+                widens = not self.counts_memory  # or it is done beneath autograd, which then keeps no wide copies
+                return _on(places, dtypes.call(self.profile, name, func, args, kwargs, operands, widens))
         except RuntimeError as error:
             kernels.refuse_if_missing(self.profile, error, name)
             raise
+
+
+def _counted(devices: Devices, layer: Layer) -> Memory:
+    from miscast.frameworks.pytorch.virtual.memory.statistics import CountedMemory
+
+    return CountedMemory(devices, layer)
 
 
 def check_generator(name: str, args: Args, kwargs: Kwargs, device: str | None) -> None:

@@ -45,7 +45,6 @@ def install(patches: Patches, devices: Devices, memory: Memory) -> None:
         _cuda_synchronize=nothing,
         _cuda_sleep=nothing,
         _cuda_ipc_collect=nothing,
-        _cuda_clearCublasWorkspaces=nothing,
         _cuda_set_sync_debug_mode=nothing,
         _cuda_get_sync_debug_mode=lambda: 0,
         _cuda_set_cudnn_benchmark_limit=nothing,

@@ -1,14 +1,18 @@
-"""Memory statistics of the virtual devices: the bytes of the storages that are alive when the program asks."""
+"""Memory statistics for a run that does not count: the bytes of the storages that are alive when the program asks."""
 
+import sys
 from collections import Counter
+from types import FrameType
 from typing import Any
 
 import torch
 
+from miscast.frameworks.common import active
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import nothing
 from miscast.frameworks.pytorch.virtual.device.devices import Devices
+from miscast.source.ownership import IS_USER_FILE
 
 _BLOCK_BYTES = 512
 _BYTE_COUNTS = ("allocated_bytes", "reserved_bytes", "active_bytes", "requested_bytes")
@@ -19,8 +23,9 @@ _IGNORED = (
     "_cuda_attach_out_of_memory_observer", "_cuda_cudaCachingAllocator_set_allocator_settings", "_cuda_emptyCache",
     "_cuda_record_memory_history", "_cuda_record_memory_history_legacy", "_cuda_resetAccumulatedHostMemoryStats",
     "_cuda_resetAccumulatedMemoryStats", "_cuda_resetPeakHostMemoryStats", "_host_emptyCache", "_mps_emptyCache",
-    "_mps_setMemoryFraction",
+    "_mps_setMemoryFraction", "_cuda_clearCublasWorkspaces",
 )  # fmt: skip
+_READ_PEAKS = ("max_memory_", "memory_summary", "memory_stats")
 
 
 class Memory:
@@ -55,12 +60,14 @@ class Memory:
 
     def _live_bytes(self, device: str) -> int:
         live: Counter[str | None] = Counter()
-        for name, size in tags.allocations():
-            live[name] += -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
+        for storage in tags.storages_off_the_cpu():
+            live[storage._miscast_link.device] += -(-storage.nbytes() // _BLOCK_BYTES) * _BLOCK_BYTES
         self._peaks |= live
         return live[device]
 
     def _statistics(self, index: int) -> dict[str, Any]:
+        if _user_reads_a_peak():
+            active.host.unchecked("the peak of memory is too low, because memory was not counted: --card counts it")
         device = self._devices.resolve(index)
         live, peak = self._live_bytes(device), self._peaks[device]
         used = {"current": live, "peak": peak, "allocated": peak, "freed": peak - live}
@@ -75,3 +82,11 @@ class Memory:
 
     def _reset_peak(self, index: int) -> None:
         self._peaks.pop(self._devices.resolve(index), None)
+
+
+def _user_reads_a_peak() -> bool:
+    called = ""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith("torch."):
+        called, frame = frame.f_code.co_name, frame.f_back
+    return frame is not None and IS_USER_FILE[frame.f_code.co_filename] and called.startswith(_READ_PEAKS)

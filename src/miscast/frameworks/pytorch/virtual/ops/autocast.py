@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, map_tensors, tensors_in
 from miscast.frameworks.pytorch.core.dispatch import Keys
 from miscast.frameworks.pytorch.core.op_specs import spec_of, written_by_hand
@@ -19,8 +20,8 @@ from miscast.frameworks.pytorch.core.tags import dtype_of, link_of
 from miscast.frameworks.pytorch.virtual.ops import dtypes
 from miscast.frameworks.pytorch.virtual.ops.overloads import aten_operator
 
-Policy = Callable[[str, Any, Args, Kwargs], Any]
-"""Takes the kind of device, and the operator with its arguments."""
+Policy = Callable[["Autocast", Any, Args, Kwargs], Any]
+"""Is given the operator with its arguments."""
 
 _KEY = Keys.AutocastIPU
 _OURS, _CPUS = torch._C.DispatchKeySet(_KEY), torch._C.DispatchKeySet(Keys.AutocastCPU)
@@ -38,8 +39,9 @@ _BANNED = (
 class Autocast:
     """The kernels of one run, which are registered when it first needs them."""
 
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
+    def __init__(self, kind: str, counts_memory: bool) -> None:
+        self.kind, self.counts_memory = kind, counts_memory
+        self._weights: dict[int, tuple[Tensor, int, Tensor]] = {}  # by id: the weight, its version and its cast
         self._libraries: list[Any] = []
         self._registering = threading.Lock()
 
@@ -47,7 +49,7 @@ class Autocast:
     def applied(self) -> Iterator[None]:
         """For one call on the virtual device: its autocast if that is on, and never the CPU's."""
         with torch._C._ExcludeDispatchKeyGuard(_CPUS):
-            if not torch.is_autocast_enabled(self._kind):
+            if not torch.is_autocast_enabled(self.kind):
                 yield
                 return
             if not self._libraries:
@@ -55,7 +57,31 @@ class Autocast:
             with torch._C._IncludeDispatchKeyGuard(_KEY), torch._C._SetExcludeDispatchKeyGuard(_KEY, False):
                 yield
 
-    def unregister(self) -> None:
+    def install(self, patches: Patches) -> None:
+        patches.on_undo(self._unregister)
+        if self.counts_memory:
+            patches.wrap(torch, "clear_autocast_cache", self._clear_cache)
+
+    def lowered(self, tensor: Tensor, low: torch.dtype) -> Tensor:
+        """As on CUDA, the cast of a weight is kept until the outermost autocast block ends."""
+        if not _is_eligible(tensor):
+            return tensor
+        is_weight = tensor.dtype is torch.float32 and tensor.requires_grad and tensor.is_leaf and not tensor._is_view()
+        if not (is_weight and torch.is_autocast_cache_enabled()) or torch.is_inference_mode_enabled():
+            return tensor.to(low)
+        _, version, cast = self._weights.get(id(tensor), (None, None, tensor))
+        if version != tensor._version or cast.dtype is not low:
+            with torch.enable_grad():
+                cast = tensor.to(low)
+            self._weights[id(tensor)] = tensor, tensor._version, cast
+        return cast
+
+    def _clear_cache(self, clear: Callable[[], None]) -> None:
+        self._weights.clear()
+        clear()
+
+    def _unregister(self) -> None:
+        self._weights.clear()
         while self._libraries:
             self._libraries.pop()._destroy()
 
@@ -65,9 +91,9 @@ class Autocast:
                 return
             others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
             others.fallback(torch.library.fallthrough_kernel, _KEY.name)  # type: ignore[no-untyped-call]
-            for qualified, policy in policies(self._kind).items():
+            for qualified, policy in policies(self.kind).items():
                 operator = aten_operator(qualified)
-                aten.impl(operator, partial(_kernel, policy, self._kind, operator), _KEY.name)  # type: ignore[no-untyped-call]
+                aten.impl(operator, partial(_kernel, policy, self, operator), _KEY.name)  # type: ignore[no-untyped-call]
             self._libraries.extend((others, aten))
 
 
@@ -83,9 +109,9 @@ def policies(kind: str) -> dict[str, Policy]:
     return {overload: _POLICIES[policy] for overload, policy in found.items()}
 
 
-def _kernel(policy: Policy, kind: str, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _kernel(policy: Policy, autocast: Autocast, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     with torch._C._ExcludeDispatchKeyGuard(_OURS):
-        return policy(kind, operator, args, kwargs)
+        return policy(autocast, operator, args, kwargs)
 
 
 def _is_eligible(tensor: Tensor) -> bool:
@@ -97,15 +123,19 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
     return map_tensors(lambda tensor: tensor.to(dtype) if _is_eligible(tensor) else tensor, value)
 
 
-def _lower(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    return _rounded(torch.get_autocast_dtype(kind), operator, args, kwargs)
+def _lower(autocast: Autocast, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    low = torch.get_autocast_dtype(autocast.kind)
+    if not autocast.counts_memory:
+        return _rounded(low, operator, args, kwargs)
+    args, kwargs = map_tensors(lambda tensor: autocast.lowered(tensor, low), (args, kwargs))
+    return operator(*args, **kwargs)  # it is widened beneath autograd, which then keeps no wide copies
 
 
-def _recurrent(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _recurrent(autocast: Autocast, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """cuDNN's wrapper casts to float16, under bfloat16 autocast too. Without cuDNN, each cell is cast as usual."""
     if torch.backends.cudnn.enabled and (_CUDNN_TAKES_BFLOAT16 or dtype_of(args[0]) is not torch.bfloat16):
         return _rounded(torch.float16, operator, args, kwargs)
-    return _lower(kind, operator, args, kwargs)
+    return _rounded(torch.get_autocast_dtype(autocast.kind), operator, args, kwargs)
 
 
 def _rounded(low: torch.dtype, operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -120,19 +150,19 @@ def _rounded(low: torch.dtype, operator: Any, args: Args, kwargs: Kwargs) -> Any
     return map_tensors(lambda tensor: tensor.to(low) if dtype_of(tensor) is torch.float32 else tensor, result)
 
 
-def _float32(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _float32(autocast: Autocast, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     args, kwargs = _cast((args, kwargs), torch.float32)
     return operator(*args, **kwargs)
 
 
-def _float32_unless_given(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _float32_unless_given(autocast: Autocast, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     if any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values())):
         return operator(*args, **kwargs)
-    return _float32(kind, operator, args, kwargs)
+    return _float32(autocast, operator, args, kwargs)
 
 
-def _promote(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    widest = torch.get_autocast_dtype(kind)
+def _promote(autocast: Autocast, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    widest = torch.get_autocast_dtype(autocast.kind)
     for tensor in filter(_is_eligible, tensors_in(args)):
         if torch.float32 in (widest, dtype_of(tensor)):
             widest = torch.float32
@@ -141,7 +171,7 @@ def _promote(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     return operator(*_cast(args, widest), **kwargs)
 
 
-def _banned(kind: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _banned(autocast: Autocast, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     raise RuntimeError(_BANNED)
 
 

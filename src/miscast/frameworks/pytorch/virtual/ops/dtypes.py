@@ -55,13 +55,15 @@ def _reaches_kernel(name: str, args: Args) -> bool:
     return _all_are(dtype_of(tensors[0]), tensors) and all(tensor.numel() for tensor in tensors)
 
 
-def call(profile: DeviceProfile, name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Any:
-    """Call a function on GPU operands, in a wider dtype where the CPU lacks or is slow at theirs."""
+def call(
+    profile: DeviceProfile, name: str, func: Function, args: Args, kwargs: Kwargs, operands: list[Tensor], widens: bool
+) -> Any:
+    """Call a function on GPU operands, in a wider dtype where the CPU lacks theirs, or is slow and it `widens`."""
     spec, dtype = spec_of(name), dtype_of(operands[0])
     if dtype in _HALVES and not autocast_is_on(profile.kind):
         if spec.one_dtype and profile.kind == "cuda":
             _check_norm(args, kwargs)
-        if spec.slow_in_half and _all_are(dtype, operands) and _out_dtype(args, kwargs) is None:
+        if widens and spec.slow_in_half and _all_are(dtype, operands) and _out_dtype(args, kwargs) is None:
             return _call_widened(name, func, args, kwargs, dtype)
     try:
         return func(*args, **kwargs)

@@ -1,0 +1,93 @@
+"""What the program was doing when it took some memory."""
+
+import sys
+from functools import partial
+from types import FrameType
+from typing import Literal, NamedTuple
+from weakref import ref
+
+import torch
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from miscast.source.frame_locals import locals_of
+from miscast.source.ownership import IS_USER_FILE
+from miscast.source.sites import Site, site_at
+
+Phase = Literal["forward", "backward", "update"]
+
+_CALL = Module._call_impl.__code__
+_STEP = Optimizer.profile_hook_step(Optimizer.step).__code__  # PyTorch puts it around every optimizer's `step`
+_backward_pass = torch._C._current_graph_task_id
+
+
+class Origin(NamedTuple):
+    site: Site | None
+    phase: Phase | None
+    layer: str | None = None  # the group of modules that was running
+    records_in_eval: bool = False  # the model was in evaluation mode, and yet gradients were being recorded
+
+
+def is_in_backward() -> bool:
+    return _backward_pass() >= 0
+
+
+class Origins:
+    def __init__(self) -> None:
+        self._layers: dict[int, tuple[ref[Module], str, ref[Module]]] = {}  # by id: the module, its group, its model
+
+    def here(self) -> Origin:
+        site, inner = None, None
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and not (site and inner):
+            code = frame.f_code
+            if code is _CALL or code is _STEP:
+                inner = inner or frame
+            elif site is None and IS_USER_FILE[code.co_filename]:
+                site = site_at(code, frame.f_lasti, None)
+            frame = frame.f_back
+        is_backward = is_in_backward()
+        if inner is not None and inner.f_code is _CALL:
+            layer, model = self._layer_at(inner)
+            in_eval = model is not None and not model.training and torch.is_grad_enabled()
+            return Origin(site, "backward" if is_backward else "forward", layer, in_eval)
+        if is_backward:
+            return Origin(site, "backward")
+        return Origin(site, "update" if inner and not torch.is_grad_enabled() else None)  # a closure has gradients
+
+    def _layer_at(self, frame: FrameType) -> tuple[str, Module | None]:
+        module = locals_of(frame)["self"]
+        known = self._layers.get(id(module))
+        if known is None or known[0]() is not module:
+            for model in _running_modules(frame):
+                self._name_parts(model)
+                if (known := self._layers.get(id(module))) and known[0]() is module:
+                    break
+        assert known is not None
+        return known[1], known[2]()
+
+    def _name_parts(self, model: Module) -> None:
+        known = self._layers.get(id(model))
+        if known is not None and known[0]() is model:
+            return
+        for path, part in Module.named_modules(model):
+            self._layers[id(part)] = ref(part, partial(self._layers.pop, id(part))), _group(path, part), ref(model)
+
+
+def _running_modules(frame: FrameType | None) -> list[Module]:
+    """Outermost first."""
+    found = []
+    while frame is not None:
+        if frame.f_code is _CALL:
+            found.append(locals_of(frame)["self"])
+        frame = frame.f_back
+    return found[::-1]
+
+
+def _group(path: str, module: Module) -> str:
+    """Repeated layers go together, as in `layers.*.mlp`. One that only has a number goes by its class."""
+    names = ["*" if name.isdigit() else name for name in path.split(".") if name]
+    if set(names) <= {"*"}:
+        return type(module).__name__
+    repeated = [at for at, name in enumerate(names[:-1]) if name == "*" and names[at + 1] != "*"]
+    return ".".join(names[: repeated[-1] + 2] if repeated else names)
