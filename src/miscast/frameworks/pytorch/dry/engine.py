@@ -130,15 +130,18 @@ def _stand_in(results: Results, traits: Traits, args: Args, kwargs: Kwargs) -> A
         resize(written[position], layout)
     for tensor in written:
         leave_unwritten(tensor, traits, args, kwargs)
+    return _build(returned, written, traits.name, args, kwargs)
 
-    def build(part: Any) -> Any:
-        if type(part) is Layout:
-            return stand_ins.make(part, traits.name, args, kwargs)
-        if type(part) is Written:
-            return written[part.position]
-        return type(part)(map(build, part)) if type(part) in (list, tuple) else part
 
-    return build(returned)
+def _build(part: Any, written: list[Tensor], name: str, args: Args, kwargs: Kwargs) -> Any:
+    """Not a closure: one that calls itself is a cycle, which would keep the operands' memory until a collection."""
+    if type(part) is Layout:
+        return stand_ins.make(part, name, args, kwargs)
+    if type(part) is Written:
+        return written[part.position]
+    if type(part) in (list, tuple):
+        return type(part)(_build(each, written, name, args, kwargs) for each in part)
+    return part
 
 
 def leave_unwritten(tensor: Tensor, traits: Traits, args: Args, kwargs: Kwargs) -> None:
