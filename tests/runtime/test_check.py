@@ -203,3 +203,36 @@ def test_the_snapshots_of_ranks_become_one(tmp_path):
         snapshots.save(str(tmp_path), str(rank), {"segments": [{"device": rank}], "device_traces": traces})
     merged = pickle.loads(snapshots.merged(str(tmp_path)))
     assert (merged["segments"], merged["device_traces"]) == ([{"device": 0}, {"device": 1}], [["a"], ["b", "c"]])
+
+
+@pytest.mark.parametrize(
+    ("width", "patched"), [(4, "inputs = torch.ones(3, 4, device=device)"), (8192, "model(inputs.to(device))")]
+)
+def test_a_dry_fix_edits_the_origin_only_where_it_had_real_values(miscast, write, width, patched):
+    program = f"""
+        import torch
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        model = torch.nn.Linear({width}, {width}).to(device)
+        inputs = torch.ones(3, {width})
+        print(model(inputs).sum().item())
+        """
+    script = write("train.py", program)
+    outcome = miscast("fix", "--dry", "--write", "train.py")
+    assert (outcome.status, patched in script.read_text()) == (0, True)
+    assert ("no real values to compare" in outcome.stderr) == (width > 4)
+
+
+def test_watch_and_the_plugin_take_a_card(miscast, write):
+    write(
+        "test_card.py",
+        """
+        import miscast, torch
+        def test_card():
+            assert torch.cuda.get_device_name() == "Tesla T4"
+            with miscast.watch(memory="1GiB", quiet=True):
+                assert (torch.cuda.get_device_name(), torch.cuda.mem_get_info()[1]) == ("Tesla T4", 2**30)
+        """,
+    )
+    write("a.py", "import miscast.runtime.session.process as p, pytest\np.leave()\nraise SystemExit(pytest.main())")
+    outcome = miscast("run", "a.py", "--miscast", "--miscast-card=t4")
+    assert "1 passed" in outcome.stdout

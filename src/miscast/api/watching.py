@@ -54,8 +54,9 @@ class watch:
     not repaired is raised as usual, with the diagnosis as a note.
 
     `virtual` is the device to offer, `gpus` the number of virtual CUDA devices, and `keep_going` repairs each
-    mismatch in memory. An option that is left out is that of the run or watch around this one, or else that
-    of `[tool.miscast]`, or else `"auto"`, 1 and `False`.
+    mismatch in memory. `card`, such as `"t4"`, and `memory`, such as `"12GiB"`, make the virtual GPU run out as that
+    card would. An option that is left out is that of the run or watch around this one, or else that of
+    `[tool.miscast]`, or else `"auto"`, 1, `False` and no card.
     """
 
     def __init__(
@@ -63,10 +64,13 @@ class watch:
         *,
         virtual: VirtualChoice | None = None,
         gpus: int | None = None,
+        card: str | None = None,
+        memory: str | None = None,
         keep_going: bool | None = None,
         quiet: bool = False,
     ) -> None:
         self._options: dict[str, Any] = {"virtual": virtual, "gpus": gpus, "keep_going": keep_going}
+        self._options |= {"card": card, "memory": memory}
         _settings(self._options)  # a decorator with a bad option fails where it is written
         self._quiet = quiet
         self._entered: list[tuple[ExitStack, WatchedBlock, Findings]] = []

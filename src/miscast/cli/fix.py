@@ -13,6 +13,7 @@ from miscast.cli.outputs import Outputs
 from miscast.fix import writing
 from miscast.fix.search import MAX_RUNS, Result, Search
 from miscast.fix.trials import Trial, Trials
+from miscast.model import made_up
 from miscast.model.findings import Report
 from miscast.report.text_format import counted
 from miscast.runtime.interpreter.exits import die_by
@@ -136,6 +137,8 @@ def _closing(result: Result, options: Options, start: str) -> str:
                 sentences.append(f"Its paths begin in {folder}.")
     else:
         sentences.append("No patch." if faults or not result.before.is_clean else "Nothing to fix.")
+    if faults and made_up.has(result.report, made_up.VALUES) and not options.unsafe:
+        sentences.append("A dry run has no real values to compare, so it edits only at the point of use.")
     if seconds := result.before.timeout:
         sentences.append(f"The program did not finish within {seconds:.0f} s; --max-steps may shorten it.")
     held_back = sum(not fault.fixed and any(not fix.safe for fix in fault.fixes) for fault in faults)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from miscast.model.settings import Settings
-from miscast.model.sizes import GIB
+from miscast.model.sizes import size_flag
 from miscast.runtime.program import Program
 
 _PYTHON = re.compile(r"i?python[\d.]*(\.exe)?|py")
@@ -57,7 +57,7 @@ def fix_command(program: Program, settings: Settings) -> str:
     if settings.card_name:
         words += ["--card", settings.card_name]
     if settings.memory:
-        words += ["--memory", f"{settings.memory / GIB:g}GiB"]
+        words += ["--memory", size_flag(settings.memory)]
     if settings.gpus != 1:
         words += ["--gpus", str(settings.gpus)]
     for flag, limit in (("--max-batches", settings.max_batches), ("--max-steps", settings.max_steps)):

@@ -4,7 +4,7 @@ import ast
 
 from miscast.fix import proof, references
 from miscast.fix.trials import Trial
-from miscast.model import dtypes
+from miscast.model import dtypes, made_up
 from miscast.model.findings import Finding, Fix, Grade
 from miscast.source import definitions
 from miscast.source.files import Code, code_at
@@ -12,6 +12,8 @@ from miscast.source.files import Code, code_at
 
 def is_supported(trial: Trial, fault: Finding, fix: Fix) -> bool:
     """The fault and the fix are in the positions of the trial's text."""
+    if fix.grade in (Grade.IF_SAME, Grade.KEEPS) and made_up.has(trial.report, made_up.VALUES):
+        return False
     if fix.grade is Grade.IF_SAME and not _can_be_compared(trial, fault):
         return False
     if not fault.repaired:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from miscast.fix.comparison import Comparison, Difference, Line
 from miscast.fix.proof import Objection, Step
 from miscast.fix.trials import Trial
+from miscast.model import made_up
 from miscast.model.findings import Grade
 
 UNSTEADY = "two runs of the reference disagree with each other"
+NO_VALUES = "a dry run has no real values"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ def weigh(before: Trial, after: Trial, steps: Sequence[Step], repeat: Callable[[
     if any(step.fix.grade is Grade.TRAINS for step in steps) and comparison.may_train_more():
         return Weighing(excuse="layers that were left out are now trained")
     inexact = tuple(step for step in steps if step.fix.grade is not Grade.EXACT)
+    if any(made_up.has(trial.report, made_up.VALUES) for trial in (before, after)):
+        return _only_exact(inexact, NO_VALUES)
     may_print_otherwise = all(step.fix.grade in (Grade.EXACT, Grade.TRAINS) for step in steps)  # devices, or counts
     moves = tuple(step for step in inexact if step.fault.kind == "device")
     if moves and (difference := comparison.of_memory()):

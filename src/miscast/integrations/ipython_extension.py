@@ -14,6 +14,7 @@ from miscast.api import shells
 from miscast.frameworks.common.patches import Patches
 from miscast.model.findings import Report
 from miscast.model.settings import Settings
+from miscast.model.sizes import size_flag
 from miscast.report import text_format
 from miscast.runtime import program
 from miscast.runtime.interpreter import tracebacks
@@ -55,10 +56,12 @@ class Extension:
     def miscast(self, line: str) -> None:
         """Show miscast's options, or change them for the cells that follow.
 
-        %miscast [--virtual auto|cuda|mps|off] [--gpus N] [--keep-going | --no-keep-going]
+        %miscast [--virtual auto|cuda|mps|off] [--gpus N] [--card NAME] [--memory SIZE] [--keep-going | --no-keep-going]
 
         --virtual     the device to offer; auto is real CUDA if there is one, else virtual CUDA
         --gpus        the number of virtual GPUs
+        --card        the card to simulate, such as t4, whose memory is then counted
+        --memory      its usable memory, such as 12GiB
         --keep-going  repair each mismatch in memory and go on
         """
         words = line.partition("#")[0].split()
@@ -79,6 +82,8 @@ class Extension:
     def status(self) -> str:
         settings, report = self._block.session.settings, self._block.session.report()
         options = f"--virtual {settings.virtual} --gpus {settings.gpus} --{'no-' * (not settings.keep_going)}keep-going"
+        options += f" --card {settings.card_name}" if settings.card_name else ""
+        options += f" --memory {size_flag(settings.memory)}" if settings.memory else ""
         where = f" {text_format.where(report)}" if report.device else ""
         return f"miscast is watching{where}: %miscast {options}"
 
@@ -117,6 +122,8 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(prog="%miscast", add_help=False, allow_abbrev=False)
         self.add_argument("--virtual")
         self.add_argument("--gpus", type=int)
+        self.add_argument("--card")
+        self.add_argument("--memory")
         self.add_argument("--keep-going", action=argparse.BooleanOptionalAction)
 
     def error(self, message: str) -> NoReturn:

@@ -17,6 +17,8 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
         help="the device to offer (default auto: real CUDA if there is one, else virtual CUDA)",
     )
     add("--miscast-gpus", type=int, metavar="N", help="number of virtual GPUs (default 1)")
+    add("--miscast-card", metavar="NAME", help="simulate this card, such as t4 or a100, and count its memory")
+    add("--miscast-memory", metavar="SIZE", help="the card's usable memory, such as 12GiB")
     add("--miscast-strict", action="store_true", default=None, help="fail on warnings too, and on anything unchecked")
     add("--miscast-format", choices=("text", "json", "sarif", "github"), help="also give the findings in this form")
     add("--miscast-output", metavar="FILE", help="write that form there, not to the terminal")

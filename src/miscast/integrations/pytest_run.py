@@ -49,7 +49,9 @@ def _is_another_pytests(session: Session) -> bool:
 
 def _choices(config: pytest.Config) -> project.Choices:
     options = config.known_args_namespace
-    flags = {key: getattr(options, f"miscast_{key}") for key in ("virtual", "gpus", "strict", "format")}
+    flags = {
+        key: getattr(options, f"miscast_{key}") for key in ("virtual", "gpus", "card", "memory", "strict", "format")
+    }
     return project.choose(flags, project.find_table(str(config.rootpath)), prefix="--miscast-")
 
 

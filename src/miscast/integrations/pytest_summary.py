@@ -131,6 +131,7 @@ class Summary:
 
     def _journalled(self) -> list[Entry]:
         """Errors come with the reports of failed tests. Any other was expected, even if it ended a child process."""
+        self._session.settle()
         journal = self._session.journal
         entries = journal.entries()
         if self._config.pluginmanager.has_plugin("dsession"):  # xdist's controller

@@ -12,6 +12,11 @@ def parse_size(text: str) -> int | None:
     return round(float(found[1]) * _UNITS.get((found[2] or "").lower(), 1)) if found else None
 
 
+def size_flag(size: int) -> str:
+    """As `--memory` takes it."""
+    return f"{size // MIB}MiB" if size % GIB else f"{size // GIB}GiB"
+
+
 def size_text(size: float) -> str:
     if size >= GIB - MIB / 2:
         return f"{size / GIB:,.1f} GiB"

@@ -17,7 +17,7 @@ from miscast.frameworks.common import active, guard, readings, recording
 from miscast.frameworks.common.digests import digest_of, stride_for
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.common.recording import Recorder, is_due
-from miscast.frameworks.pytorch.core import modestack, tags
+from miscast.frameworks.pytorch.core import modestack, tags, values
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
 from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.model.methods import CONVERSIONS
@@ -165,6 +165,8 @@ def _read(tensor: Tensor, stride: int) -> Any:
     """A copy, as an array. None where there are no values to read, as inside `vmap`, or reading has side effects."""
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         return None  # a distributed tensor would talk to the other ranks
+    if not values.are_known(tensor):
+        return None
     wide = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else torch.int64
     try:
         return tensor.detach().reshape(-1)[::stride].cpu().to(wide, copy=True).resolve_conj().numpy()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from miscast.model import made_up
 from miscast.model.cards import CARDS
 from miscast.model.findings import Report, Unchecked
 from miscast.model.memory import Fit, FitVerdict, GpuMemory, fit_of
@@ -49,7 +50,8 @@ def _judge(report: Report, progress: Progress, cuts: Sequence[Cut], settings: Se
     fit: Fit = fit_of(min(needed, capacity), capacity)
     if fit == "close":
         return FitVerdict(fit, f"It is close: {amount}, which is within the error of the count.")
-    is_partial = bool(cuts or report.unchecked)
+    is_partial = bool(cuts or any(item.message != made_up.VALUES for item in report.unchecked))
+    amount += ", though the shapes that were made up may be larger" if made_up.has(report, made_up.SHAPE) else ""
     sentence = f"{'What ran' if is_partial else 'It'} fits: {amount}."
     if not report.card:
         sentence += _smallest_cards(needed)

@@ -96,8 +96,11 @@ def settings_with(flags: Mapping[str, object], prefix: str) -> Settings:
         base = process.current.settings
     else:
         base = project.choose({}, project.find_table(os.curdir)).settings.unlimited()
-    table = {"virtual": base.virtual, "gpus": base.gpus, "keep-going": base.keep_going}
+    table: dict[str, object] = {"virtual": base.virtual, "gpus": base.gpus, "keep-going": base.keep_going}
+    table |= {"card": base.card_name} if base.card_name else {}
+    table |= {"memory": f"{base.memory}B"} if base.memory else {}
     chosen = project.choose(flags, table, prefix).settings
+    base = replace(base, card_name=chosen.card_name, memory=chosen.memory)
     return replace(base, virtual=chosen.virtual, gpus=chosen.gpus, keep_going=chosen.keep_going, track=True)
 
 

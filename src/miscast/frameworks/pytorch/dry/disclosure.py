@@ -3,10 +3,9 @@
 from typing import NoReturn
 
 from miscast.frameworks.common import active, guard
+from miscast.model import made_up
 
-_NOT_COMPUTED = "the values of large tensors were not computed, so nothing that depends on them was checked"
 _NOTICE = "this dry run does not compute large tensors, so losses and other values that it prints are made up"
-_SHAPE = "a shape depends on values that were not computed, so it is made up, and the memory may be higher"
 
 
 class NeedsValues(NotImplementedError):
@@ -22,12 +21,12 @@ class Disclosure:
         if not self.has_made_up and not guard.state.busy:
             self.has_made_up = True
             active.host.notice(_NOTICE)
-            active.host.unchecked(_NOT_COMPUTED, is_of_the_run=True)
+            active.host.unchecked(made_up.VALUES, is_of_the_run=True)
 
     def shape_is_made_up(self, size: int) -> None:
         if not guard.state.busy:
             self.made_up_sizes.add(size)
-            active.host.unchecked(_SHAPE)
+            active.host.unchecked(made_up.SHAPE)
 
     def refuse(self, what: str) -> NoReturn:
         error = NeedsValues(f"{what} cannot be part of a dry run")
