@@ -31,6 +31,9 @@ class RecordingHost:
     def unchecked(self, message):
         self.unchecked_messages.append(message)
 
+    def unchecked_at(self, message, place):
+        self.unchecked(message)
+
     def excuse(self, error, message):
         self.excused.append(error)
         self.unchecked(message)

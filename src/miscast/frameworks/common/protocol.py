@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 from miscast.model.evidence import Evidence
 from miscast.model.memory import GpuMemory
 from miscast.model.progress import Progress
+from miscast.model.places import Span
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 
@@ -21,8 +22,11 @@ class Host(Protocol):
     def judge(self, evidence: Evidence, error: BaseException | None = None) -> "Repair | None":
         """Weigh evidence about a call that raised `error`, or that only looks wrong. A repair means: go on."""
 
-    def unchecked(self, message: str, *, is_of_the_run: bool = False) -> None:
-        """Record something that could not be checked: at the user's current line, unless it is of the whole run."""
+    def unchecked(self, message: str) -> None:
+        """Record, at the user's current line, something that could not be checked."""
+
+    def unchecked_at(self, message: str, place: Span | None) -> None:
+        """Like `unchecked`, for another place, or with None for the whole run."""
 
     def excuse(self, error: BaseException, message: str) -> None:
         """Like `unchecked`, for an error that is our doing. If it ends the program, the run counts as stopped."""

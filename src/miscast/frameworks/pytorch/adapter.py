@@ -4,6 +4,7 @@ import re
 import sys
 import warnings
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -13,10 +14,14 @@ from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.wrappers import TorchPatches
 from miscast.frameworks.pytorch.diagnosis import hooks, unused_gpu
 from miscast.frameworks.pytorch.diagnosis.observers import Diagnosis
+from miscast.frameworks.pytorch.dry.disclosure import Disclosure
 from miscast.frameworks.pytorch.intercept import mode, serialization, sharing, steps
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.device import profiles
 from miscast.model.evidence import Evidence
+
+if TYPE_CHECKING:
+    from miscast.frameworks.pytorch.diagnosis.made_up_values import MadeUpValues
 
 OLDEST, NEWEST = (2, 9), (2, 14)  # the releases that the hooks were tested on
 
@@ -26,6 +31,7 @@ class PyTorchAdapter:
         self._host = host
         self._patches = TorchPatches()
         self._backend = Backend()
+        self._made_up: MadeUpValues | None = None
 
     def install(self) -> None:
         settings = self._host.settings
@@ -44,14 +50,11 @@ class PyTorchAdapter:
         self._host.describe_run({"torch": str(torch.__version__)}, device, backend.virtual is not None)
         if not (backend.virtual or settings.track or settings.dry):
             return
+        disclosure = self._make_dry(observer) if settings.dry else None
         backend.install(patches, observer)
-        serialization.install(patches, backend)
+        serialization.install(patches, backend, disclosure)
         sharing.install(patches, backend)
         hooks.install(patches, backend, observer)
-        if settings.dry:
-            from miscast.frameworks.pytorch.dry import hooks as dry
-
-            dry.install(patches, backend.layer)
         if settings.counts_steps or settings.follows_progress:
             steps.install(patches)
         if settings.track and device != "cpu":
@@ -62,12 +65,25 @@ class PyTorchAdapter:
             results.install(patches, observer)
         mode.install(patches, backend, observer)
 
+    def _make_dry(self, observer: Diagnosis) -> Disclosure:
+        from miscast.frameworks.pytorch.diagnosis.made_up_values import MadeUpValues
+        from miscast.frameworks.pytorch.dry import hooks as dry
+
+        disclosure = Disclosure()
+        dry.install(self._patches, self._backend.layer, disclosure)
+        self._made_up = observer.made_up = MadeUpValues(disclosure)
+        self._made_up.install(self._patches)
+        return disclosure
+
     def uninstall(self) -> None:
         self._patches.undo()
-        self._backend = Backend()
+        self._backend, self._made_up = Backend(), None
 
     def examine(self, error: BaseException) -> Evidence | None:
-        return hooks.examine(self._backend, error)
+        evidence = hooks.examine(self._backend, error)
+        if evidence is None and self._made_up is not None:
+            self._made_up.excuse_if_ours(error)
+        return evidence
 
     def rank(self) -> int | None:
         distributed = sys.modules.get("torch.distributed")

@@ -17,9 +17,10 @@ from miscast.frameworks.common import active, guard, readings, recording
 from miscast.frameworks.common.digests import digest_of, stride_for
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.common.recording import Recorder, is_due
-from miscast.frameworks.pytorch.core import modestack, tags, values
+from miscast.frameworks.pytorch.core import modestack, tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
 from miscast.frameworks.pytorch.core.observer import Observer
+from miscast.frameworks.pytorch.dry.limits import can_be_read
 from miscast.model.methods import CONVERSIONS
 from miscast.model.results import Digest, Peak, UpdatedTwice
 
@@ -165,7 +166,7 @@ def _read(tensor: Tensor, stride: int) -> Any:
     """A copy, as an array. None where there are no values to read, as inside `vmap`, or reading has side effects."""
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         return None  # a distributed tensor would talk to the other ranks
-    if not values.are_known(tensor):
+    if not can_be_read(tensor):
         return None
     wide = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else torch.int64
     try:

@@ -12,6 +12,7 @@ from zlib import crc32
 from miscast.model.findings import InternalError, Note, Report, Unchecked
 from miscast.model.memory import GpuMemory
 from miscast.model.progress import Progress
+from miscast.model.places import Span
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 from miscast.runtime.interpreter import tracebacks
@@ -97,11 +98,16 @@ class Session:
             self.internal_error(fault)
             return None
 
-    def unchecked(self, message: str, *, is_of_the_run: bool = False) -> None:
+    def unchecked(self, message: str) -> None:
         with self.guarded():
-            site = None if is_of_the_run else here()
+            site = here()
             if not self.journal.is_full:
                 self.journal.count((message, site), lambda: Unchecked(message, span_of(site) if site else None))
+
+    def unchecked_at(self, message: str, place: Span | None) -> None:
+        with self.guarded():
+            if not self.journal.is_full:
+                self.journal.count((message, place), lambda: Unchecked(message, place))
 
     def excuse(self, error: BaseException, message: str) -> None:
         if here() is None:  # it has unwound the program's frames already

@@ -47,6 +47,8 @@ def translate(shadow: Shadow, address: str, use: Use, on_remote_write: Callable[
 def _prepared(shadow: Shadow, path: str, use: Use) -> str:
     place = shadow.locate(path)
     if place.is_exempt:
+        if use is not Use.READ:
+            shadow.before_real_write(place.name)
         return place.path
     nearest = _nearest_folder(shadow, place)
     if use is Use.CHECKPOINT:

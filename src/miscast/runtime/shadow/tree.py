@@ -34,6 +34,7 @@ class Shadow(View):
         super().__init__(folder, exempt)
         self.start = start
         self.on_no_room: Callable[[OSError], object] = lambda error: None
+        self.before_real_write: Callable[[str], object] = lambda name: None  # to a file in an exempt folder
 
     def create(self) -> None:
         posix.mkdir(self.root, 0o700)
@@ -118,6 +119,8 @@ class Shadow(View):
     def for_writing(self, path: str, *, keep: bool, create: bool = True) -> str:
         """The file to write instead. `keep` says that it needs its present content."""
         place = self.locate(path)
+        if place.is_exempt:
+            self.before_real_write(place.name)
         if place.is_own or place.is_exempt:
             return place.path
         try:
@@ -254,6 +257,7 @@ class Shadow(View):
 
     def _for_replacing(self, place: Place, path: str) -> str:
         if place.is_exempt:
+            self.before_real_write(place.name)
             return place.path
         if peek(place.path) != ABSENT and _is_folder(place.path):
             self._make_empty_folder_own(place, path)

@@ -4,6 +4,7 @@ import os
 import posix
 import sys
 from contextlib import suppress
+from functools import partial
 
 from miscast.runtime import uploads
 from miscast.runtime.session import uncaught
@@ -56,5 +57,6 @@ def hold(folder: str) -> None:
     else:  # a trial inside a trial, whose guards add up
         _held.terms, _held.calls.shadow = terms, terms.shadow()
     _held.shadow().on_no_room = refusals.excuse_lack_of_room
+    _held.shadow().before_real_write = partial(refusals.keep_dry_run_out_of, terms.caches)
     with suppress(OSError):
         posix.chdir(_held.shadow().enter(here or os.curdir))

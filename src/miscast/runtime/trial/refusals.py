@@ -1,19 +1,22 @@
 """Tells an error that the trial's own measures caused from one that the program would meet anyway."""
 
+import errno
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from traceback import walk_stack
 
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.session import process
 from miscast.runtime.shadow import calls
 from miscast.runtime.shadow.tree import Shadow
-from miscast.runtime.shadow.view import ABSENT, may_write, peek
+from miscast.runtime.shadow.view import ABSENT, lies_in, may_write, peek
 
 _DENIED = re.compile(
     r"(?i)permission denied|permission_denied|not permitted|read-?only (file|database)|errno\W{1,3}13\b|os error 13\b"
 )
+_DOWNLOADER = re.compile(r"huggingface_hub\.(?!serialization|hub_mixin)|torch\.hub$|keras\..*\.(file|data)_utils$")
 _PATH = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])|[^\s'"`(),;:]*[/.][^\s'"`(),;:]*\w""")
 
 
@@ -29,6 +32,17 @@ def unchecked(message: str) -> None:
 
 def excuse_lack_of_room(error: OSError) -> None:
     excuse(error, f"there is no room for the trial's own copy of {error.filename}; set TMPDIR to a larger disk")
+
+
+def keep_dry_run_out_of(caches: Iterable[str], name: str) -> None:
+    """A download cache is written for real, so in a dry run only a downloader may write there."""
+    if not (process.current and process.current.whole_run.settings.dry and any(lies_in(name, each) for each in caches)):
+        return
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(None))
+    if not any(map(_DOWNLOADER.match, modules)):
+        error = PermissionError(errno.EACCES, "a dry run saves nothing in a download cache", name)
+        excuse(error, f"a dry run saves nothing in a download cache, so it refused the write to {name}")
+        raise error
 
 
 def examine(shadow: Shadow, error: BaseException) -> None:

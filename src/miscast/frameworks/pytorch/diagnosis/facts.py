@@ -10,6 +10,7 @@ from torch import Tensor
 from miscast.frameworks.common import contents
 from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.dry.limits import can_be_read
 from miscast.model.facts import Holds
 from miscast.model.operands import Container, Operand, Role, Values
 from miscast.source.frames import stored_items
@@ -78,7 +79,7 @@ def summarise(tensor: Tensor) -> Values | None:
     """None where there are no real numbers to read."""
     try:
         with tags.unseen():
-            if tensor.is_complex() or tensor.numel() == 0:
+            if tensor.is_complex() or tensor.numel() == 0 or not can_be_read(tensor):
                 return None
             numbers = tensor.detach().cpu()
             if not numbers.is_floating_point():

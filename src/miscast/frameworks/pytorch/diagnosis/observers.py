@@ -1,6 +1,6 @@
 """Receives what the hooks see, and attaches the checks for faults that raise nothing to the functions concerned."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -13,6 +13,9 @@ from miscast.frameworks.pytorch.core.op_specs import spec_of
 from miscast.frameworks.pytorch.diagnosis import conversion_checks, losses, stray_gradients, value_checks, watched_calls
 from miscast.frameworks.pytorch.virtual import gaps
 from miscast.model.methods import CONVERSIONS
+
+if TYPE_CHECKING:
+    from miscast.frameworks.pytorch.diagnosis.made_up_values import MadeUpValues
 
 MAX_REPAIRS_PER_CALL = 3
 
@@ -29,11 +32,14 @@ class Diagnosis(Observer):
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self.made_up: MadeUpValues | None = None  # in a dry run
 
     def failed(self, error: Exception, handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Any:
         if guard.state.busy or not (self._backend.virtual or active.host.settings.track):
             return UNREPAIRED
         if gaps.excuse_if_ours(self._backend.virtual, error):
+            return UNREPAIRED
+        if self.made_up is not None and self.made_up.excuse_call_if_ours(error, args, kwargs):
             return UNREPAIRED
         call = None
         with guard.investigating():
@@ -74,6 +80,8 @@ class Diagnosis(Observer):
 
     def observed(self, func: Function, handler: Handler) -> Handler:
         name = name_of(func)
+        if self.made_up is not None:
+            handler = self.made_up.watching(name, handler)
         if not active.host.settings.track or getattr(func, "__name__", None) != name:
             return handler
         handler = watched_calls.watching(name, handler)

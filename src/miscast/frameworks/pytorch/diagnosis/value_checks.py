@@ -11,6 +11,7 @@ from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs
 from miscast.frameworks.pytorch.diagnosis import suspicions
+from miscast.frameworks.pytorch.dry.limits import can_be_read
 from miscast.model import dtypes
 from miscast.model.origins import How
 from miscast.source.sites import Site
@@ -25,7 +26,7 @@ _OPERATORS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "po
 
 def is_readable(tensor: Tensor) -> bool:
     is_dense = type(tensor) is Tensor and tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested)
-    return is_dense and tensor.numel() > 0 and not tags.is_transformed(tensor)
+    return is_dense and tensor.numel() > 0 and not tags.is_transformed(tensor) and can_be_read(tensor)
 
 
 def _due_call() -> Site | None:
@@ -46,6 +47,8 @@ def before_arithmetic(operation: str, args: Args, kwargs: Kwargs) -> None:
         try:
             exact = _OPERATORS[name](*(reversed(sides) if operation.startswith("__r") else sides))
         except RuntimeError:  # shapes that do not fit: the call itself is about to say so
+            return
+        if not can_be_read(exact):
             return
         limits = torch.iinfo(left.dtype)
         outside = exact[exact.isfinite() & ((exact < limits.min) | (exact > limits.max))]

@@ -21,7 +21,7 @@ class Disclosure:
         if not self.has_made_up and not guard.state.busy:
             self.has_made_up = True
             active.host.notice(_NOTICE)
-            active.host.unchecked(made_up.VALUES, is_of_the_run=True)
+            active.host.unchecked_at(made_up.VALUES, None)
 
     def shape_is_made_up(self, size: int) -> None:
         if not guard.state.busy:

@@ -23,7 +23,7 @@ Special = Callable[["Engine", Any, Args, Kwargs], Any]
 
 _ABOUT_VALUES = re.compile(
     r"out of (range|bounds)|between 0 and 1|probabilit|\bnan\b|\binf\b|finite|singular|positive.definite|converge"
-    r"|non-?negative|ZeroDivision|invalid multinomial|std >= 0|>= 0|Could not run|mixed dtype",
+    r"|non-?negative|ZeroDivision|invalid multinomial|>= 0|pivots|Could not run|mixed dtype",
     re.IGNORECASE,
 )
 _storage = TensorBase.untyped_storage
@@ -150,7 +150,7 @@ def leave_unwritten(tensor: Tensor, traits: Traits, args: Args, kwargs: Kwargs) 
     if storage.nbytes() > limits.of(tensor.dtype) * tensor.dtype.itemsize:
         storage._miscast_values = HOLLOW
     elif storage._miscast_values == KNOWN:
-        if tensor.numel() > limits.FLOATS:
+        if tensor.numel() > (limits.FILLED if tensor.is_floating_point() else limits.FLOATS):
             storage._miscast_values = HOLLOW
             return
         storage._miscast_values = MADE_UP

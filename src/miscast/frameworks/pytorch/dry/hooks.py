@@ -1,16 +1,20 @@
 """Makes a run dry."""
 
-import torch
+from typing import Any
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.dispatch import Layer
-from miscast.frameworks.pytorch.core.values import KNOWN
-from miscast.frameworks.pytorch.dry import specials
+from miscast.frameworks.pytorch.dry import collectives, specials, storages
 from miscast.frameworks.pytorch.dry.disclosure import Disclosure
-from miscast.frameworks.pytorch.dry.engine import Engine
+from miscast.frameworks.pytorch.dry.engine import Engine, Special
 
 
-def install(patches: Patches, layer: Layer) -> None:
-    patches.set(torch.UntypedStorage, "_miscast_values", KNOWN)
-    layer.compute = Engine(Disclosure(), specials.special_for).compute
+def install(patches: Patches, layer: Layer, disclosure: Disclosure) -> None:
+    """Call it first, so that what counts or tags a storage wraps what is put in place here."""
+    storages.install(patches, disclosure)
+    layer.compute = Engine(disclosure, _special_for).compute
     layer.switch_on(patches)
+
+
+def _special_for(operator: Any) -> Special | None:
+    return collectives.serve if operator.namespace == "c10d" else specials.special_for(operator)

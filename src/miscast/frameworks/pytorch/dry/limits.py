@@ -2,6 +2,9 @@
 
 import torch
 
+from miscast.frameworks.common import active
+from miscast.frameworks.pytorch.core.values import are_known
+
 FLOATS = 1 << 16
 INTEGERS = 1 << 22  # labels, masks and token ids decide shapes and branches, so far more of them are kept
 ORDERINGS = 1 << 26  # `randperm` and `arange` over a whole dataset
@@ -16,3 +19,8 @@ def of(dtype: torch.dtype) -> int:
 
 def is_large(tensor: torch.Tensor) -> bool:
     return tensor.numel() > of(tensor.dtype)
+
+
+def can_be_read(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's values may serve as evidence. Outside a dry run they always may."""
+    return not active.host.settings.dry or (are_known(tensor) and tensor.numel() <= READ)

@@ -25,3 +25,10 @@ def flat(nbytes: int, dtype: torch.dtype) -> Tensor:
 def storage(nbytes: int) -> Any:
     with unseen():
         return TensorBase.untyped_storage(flat(nbytes, torch.uint8))
+
+
+def storage_of_file(path: str, nbytes: int) -> Any:
+    """A private copy, read only where it is touched."""
+    with open(path, "rb") as file, unseen():
+        memory = mmap.mmap(file.fileno(), nbytes, **_OPTIONS or {"access": mmap.ACCESS_COPY})
+        return TensorBase.untyped_storage(_from_buffer(memory, dtype=torch.uint8))

@@ -68,6 +68,7 @@ class Plan:
             return None
         if not self._is_checked:
             refusals.check_dtypes(operator, traits, args, kwargs)
+            refusals.check_shapes(operator, traits, args, kwargs)
             self._is_checked = True
         return results
 

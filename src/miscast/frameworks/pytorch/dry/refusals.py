@@ -16,21 +16,21 @@ _ABOUT_DTYPES = re.compile(
     r"type|not implemented for|[Bb]ool|floating.point|[Ii]nte(ger|gral)|complex|Long|Half|Float|Double"
 )
 _NO_KERNEL = "Could not run"
+MASKS = (torch.bool, torch.uint8)
+_COMPARING_SIZES = frozenset({
+    "index_put", "_index_put_impl", "index_add", "index_copy", "index_reduce", "nll_loss_forward", "nll_loss2d_forward",
+})  # fmt: skip
 _SIZE_ARGUMENT = re.compile(
-    r"(.*_)?(size|sizes|shape|groups?|repeats)|[kNCnm]|HxW|num_\w+|n_\w+|pad|padding|stride|dilation|bins|minlength"
+    r"(.*_)?(size|sizes|shape|groups?|repeats)|[kNCnm]|HxW|num_\w+|n_\w+|pad|\w*padding|stride|dilation|bins|minlength"
     r"|\w+_factor|steps"
 )
+# Kernels that trust their caller, and so are not safe to call with operands of our own.
 _UNCHECKED_INSIDE = re.compile(r"(?<!loss)(?<!entropy)_backward|^_fft|rnn|^_?linalg_(lu|ldl)|^lu_|^(arange|range)$")
-_FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
 def check_dtypes(operator: Any, traits: Traits, args: Args, kwargs: Kwargs) -> None:
     """Call the kernel on operands of one element, and keep its error if that is about dtypes."""
-    values = (*args, *kwargs.values())
-    dtypes = {tensor.dtype for tensor in tensors_in(values)} | {each for each in values if type(each) is torch.dtype}
-    overflows = any(type(each) is float and abs(each) > _FLOAT32_MAX for each in values)
-    is_usual = dtypes <= {torch.float32} and not overflows and not _takes_indices(operator)
-    if is_usual or operator.namespace != "aten" or _UNCHECKED_INSIDE.search(traits.name):
+    if operator.namespace != "aten" or _UNCHECKED_INSIDE.search(traits.name):
         return
     names = [each.name for each in operator._schema.arguments]
     try:
@@ -43,19 +43,38 @@ def check_dtypes(operator: Any, traits: Traits, args: Args, kwargs: Kwargs) -> N
             raise
 
 
-def _takes_indices(operator: Any) -> bool:
-    return any(re.search("ind(ex|ices)|target|mask|condition", each.name) for each in operator._schema.arguments)
-
-
 def _shrunk(name: str, value: Any) -> Any:
     if isinstance(value, Tensor):
         shape = [min(length, 1) for length in value.shape]
+        if name == "grid" and shape:
+            shape[-1] = value.shape[-1]  # the coordinates of one point
         return (torch.ones if value.is_floating_point() else torch.zeros)(shape, dtype=value.dtype)
     if type(value) in (list, tuple):
         return [_shrunk(name, each) for each in value]
     if type(value) is int and _SIZE_ARGUMENT.fullmatch(name):
-        return 0 if name.startswith("pad") else min(value, 1)
+        return 0 if "pad" in name else min(value, 1)
     return value
+
+
+def check_shapes(operator: Any, traits: Traits, args: Args, kwargs: Kwargs) -> None:
+    """These kernels only compare sizes, so they judge small operands, whose sizes are in the same order, alike."""
+    if traits.name.removesuffix("_") not in _COMPARING_SIZES:
+        return
+    tensors = tensors_in((*args, *kwargs.values()))
+    if "index_put" in traits.name and any(each.dtype in MASKS for each in tensors_in(args[1])):
+        return  # the mask's values decide
+    ranks = {size: rank for rank, size in enumerate(sorted({0, 1}.union(*(each.shape for each in tensors))))}
+
+    def shrink(tensor: Tensor) -> Tensor:
+        return torch.zeros([ranks[size] for size in tensor.shape], dtype=tensor.dtype)
+
+    try:
+        operator(*map_tensors(shrink, args), **map_tensors(shrink, kwargs))
+    except (RuntimeError, IndexError):
+        pass
+    else:
+        return
+    operator(*args, **kwargs)  # for the true sizes in the message
 
 
 Bound = tuple[Tensor, float, float]
@@ -82,14 +101,14 @@ def _flat(args: Args) -> Iterator[Bound]:
 def _subscripts(args: Args) -> Iterator[Bound]:
     dim = 0
     for index in args[1]:
-        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
+        is_mask = index is not None and index.dtype in MASKS
         if index is not None and not is_mask:
             yield index, -args[0].shape[dim], args[0].shape[dim] - 1
         dim += index.dim() if is_mask else 1
 
 
 def _classes(args: Args) -> Iterator[Bound]:
-    yield args[1], 0, args[0].shape[min(1, args[0].dim() - 1)] - 1
+    yield args[1], 0, (args[0].shape[min(1, args[0].dim() - 1)] if args[0].dim() else 1) - 1
 
 
 def _probabilities(args: Args) -> Iterator[Bound]:

@@ -8,12 +8,11 @@ from torch import Tensor
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, tensors_in
 from miscast.frameworks.pytorch.core.tags import TensorBase
 from miscast.frameworks.pytorch.core.values import HOLLOW, KNOWN, MADE_UP, set_state, state_of
-from miscast.frameworks.pytorch.dry import engine, layouts, limits, stand_ins
+from miscast.frameworks.pytorch.dry import engine, layouts, limits, refusals, stand_ins
 from miscast.frameworks.pytorch.dry.engine import Engine, Special
 from miscast.frameworks.pytorch.dry.traits import traits_of
 
 aten = torch.ops.aten
-_MASKS = (torch.bool, torch.uint8)
 
 
 def special_for(operator: Any) -> Special | None:
@@ -46,18 +45,30 @@ def _row_by_row(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _read(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    return operator(*args, **kwargs)
+    """A program may divide by what it reads."""
+    return 0.5 if args[0].is_floating_point() and state_of(args[0]) == HOLLOW else operator(*args, **kwargs)
 
 
 def _compare(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     if all(map(_is_readable, args[:2])) or not _is_ordinary(args):
         return operator(*args, **kwargs)
+    traits = traits_of(operator)
+    refusals.check_dtypes(operator, traits, args, kwargs)
     dry.disclosure.values_are_made_up()
-    return traits_of(operator).name == "allclose" or args[0].shape == args[1].shape
+    return traits.name == "allclose" or args[0].shape == args[1].shape
 
 
 def _assert(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     return operator(*args, **kwargs) if _is_readable(args[0]) else None
+
+
+def _validate(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """How `torch.distributions` and others check their arguments. Made-up ones pass."""
+    if _is_readable(args[0]) or not _is_ordinary(args):
+        return operator(*args, **kwargs)
+    verdict = torch.tensor(traits_of(operator).name == "_is_all_true")
+    set_state(verdict, MADE_UP)
+    return verdict
 
 
 def _unscale(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -102,14 +113,14 @@ def _nonzero(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
 def _index(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """A mask is turned into positions, after which the result's shape is known."""
     source, indices = args
-    if not any(index is not None and index.dtype in _MASKS for index in indices):
+    if not any(index is not None and index.dtype in refusals.MASKS for index in indices):
         return dry.serve(operator, traits_of(operator), args, kwargs)
     is_small = not limits.is_large(source) and not any(map(state_of, tensors_in(args)))
     if is_small or not _is_ordinary(args):
         return dry.compute_anyway(operator, args, kwargs)
     positions: list[Tensor | None] = []
     for index in indices:
-        if index is None or index.dtype not in _MASKS:
+        if index is None or index.dtype not in refusals.MASKS:
             positions.append(index)
         elif index.dim() and index.shape == source.shape[len(positions) : len(positions) + index.dim()]:
             positions += _nonzero(dry, aten.nonzero.default, (index,), {}).unbind(1)
@@ -158,6 +169,7 @@ _SPECIALS: dict[str, Special] = {
     "_local_scalar_dense": _read,
     **dict.fromkeys(("equal", "allclose"), _compare),
     **dict.fromkeys(("_assert_async", "_linalg_check_errors"), _assert),
+    **dict.fromkeys(("_is_all_true", "_is_any_true"), _validate),
     "_amp_foreach_non_finite_check_and_unscale_": _unscale,
     **dict.fromkeys(("resize_", "resize_as_"), _resize),
     "nonzero": _nonzero,

@@ -12,6 +12,7 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Function
+from miscast.frameworks.pytorch.dry.disclosure import Disclosure
 from miscast.frameworks.pytorch.virtual.api import storages
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.io import checkpoints, exported_files, script_files
@@ -20,8 +21,8 @@ from miscast.model.origins import How
 from miscast.source.sites import here_with_callers
 
 
-def install(patches: Patches, backend: Backend) -> None:
-    """Serves real devices too, for the sake of origins."""
+def install(patches: Patches, backend: Backend, disclosure: Disclosure | None) -> None:
+    """Serves real devices too, for the sake of origins. A dry run gives its disclosure."""
     patches.wrap(torch.serialization, "_get_restore_location", _recording_restorer)
     # The functions that rebuild a tensor are named in files, so they stay as they are. Each ends by calling this one.
     patches.wrap(torch._utils, "_restore_device_fake_mode", partial(_note_dtype, backend))
@@ -30,7 +31,11 @@ def install(patches: Patches, backend: Backend) -> None:
         checkpoints.install(patches, devices.kind)
         patches.when_imported("torch._export.serde.serialize", partial(exported_files.install, patches, devices.kind))
     script_files.install(patches, devices)
-    safetensors_files.install(patches, devices)
+    safetensors_files.install(patches, devices, disclosure)
+    if disclosure is not None:
+        from miscast.frameworks.pytorch.virtual.io import dry_checkpoints
+
+        dry_checkpoints.install(patches, disclosure)
 
 
 def _recording_restorer(original: Function, map_location: Any) -> Callable[[Any, str], Any]:

@@ -10,8 +10,10 @@ from torch import UntypedStorage
 
 from miscast.frameworks.common.lineage import link
 from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import values
 from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.calls import Args, Function
+from miscast.frameworks.pytorch.dry import mappings
 from miscast.frameworks.pytorch.virtual.api import storages
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.device.devices import Devices, cuda_error, parse
@@ -29,8 +31,9 @@ def install(patches: Patches, backend: Backend) -> None:
 
     def reduce_with_link(storage: UntypedStorage) -> Any:
         chain = storages.link_of(storage)
-        reduced = original(storage)
-        return reduced if chain is None else (_rebuild, (*reduced, _packed(chain)))
+        state = values.state_of_storage(storage)
+        reduced = (mappings.storage, (storage.nbytes(),)) if state == values.HOLLOW else original(storage)
+        return reduced if chain is None and not state else (_rebuild, (*reduced, _packed(chain), state))
 
     ForkingPickler.register(UntypedStorage, reduce_with_link)
     patches.on_undo(lambda: ForkingPickler.register(UntypedStorage, original))
@@ -38,8 +41,10 @@ def install(patches: Patches, backend: Backend) -> None:
         patches.wrap(torch.TypedStorage, "_new_shared", partial(_new_shared, backend.devices))
 
 
-def _rebuild(rebuild: Function, args: Args, packed: bytes) -> Any:
+def _rebuild(rebuild: Function, args: Args, packed: bytes, state: int) -> Any:
     storage = rebuild(*args)
+    if state:
+        values.set_state_of_storage(storage, state)
     storages.set_link(storage, _unpacked(packed))
     if storage.is_cuda:  # opening a GPU's memory initialises CUDA, which a forked child cannot do
         torch.cuda.init()  # type: ignore[no-untyped-call]

@@ -58,7 +58,7 @@ class Placement:
             places.update({key: device for key, device in saved[part].items() if device.startswith(kind)})
 
 
-class _PickleModule:
+class PickleModule:
     """Stands in for the `pickle_module` of one save or load."""
 
     def __init__(self, module: Any, **replaced: object) -> None:
@@ -70,7 +70,7 @@ class _PickleModule:
 
 def _save(kind: str, save: Function, value: Any, archive: Any, pickle: Any, *args: Any, **kwargs: Any) -> None:
     placement = Placement()
-    save(value, archive, _PickleModule(pickle, Pickler=_pickler(kind, pickle.Pickler, placement)), *args, **kwargs)
+    save(value, archive, PickleModule(pickle, Pickler=_pickler(kind, pickle.Pickler, placement)), *args, **kwargs)
     if placement:
         text = placement.text()
         archive.write_record(RECORD, text, len(text))
@@ -80,7 +80,7 @@ def _load(kind: str, load: Function, archive: Any, map_location: Any, pickle: An
     if archive.has_record(RECORD):
         placement = Placement()
         placement.read(kind, archive.get_record(RECORD))
-        pickle = _PickleModule(pickle, Unpickler=_unpickler(pickle.Unpickler, placement))
+        pickle = PickleModule(pickle, Unpickler=_unpickler(pickle.Unpickler, placement))
     return load(archive, map_location, pickle, *args, **kwargs)
 
 
@@ -101,7 +101,7 @@ def _save_in_old_format(
             body.close()
         pickle.dump(part, file, **options)
 
-    module = _PickleModule(pickle, dump=dump, Pickler=_pickler(kind, pickle.Pickler, placement, body))
+    module = PickleModule(pickle, dump=dump, Pickler=_pickler(kind, pickle.Pickler, placement, body))
     save(value, file, module, *args, **kwargs)
 
 
@@ -114,7 +114,7 @@ def _load_from_old_format(kind: str, load: Function, file: Any, map_location: An
             placement.read(kind, part[RECORD])
         return part
 
-    module = _PickleModule(pickle, load=load_part, Unpickler=_unpickler(pickle.Unpickler, placement))
+    module = PickleModule(pickle, load=load_part, Unpickler=_unpickler(pickle.Unpickler, placement))
     return load(file, map_location, module, **kwargs)
 
 

@@ -8,18 +8,21 @@ from torch import Tensor
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.dry.disclosure import Disclosure
 from miscast.frameworks.pytorch.virtual.device.devices import Devices, is_gpu
 from miscast.model.origins import How
 
 _PYTORCH_NAMES = ("pt", "torch", "pytorch")
 
 
-def install(patches: Patches, devices: Devices | None) -> None:
-    patches.set(_Reader, "devices", devices)
+def install(patches: Patches, devices: Devices | None, disclosure: Disclosure | None) -> None:
+    patches.set_all(_Reader, devices=devices, disclosure=disclosure)
     patches.when_imported("safetensors", lambda package: _patch(patches, package))
 
 
 def _patch(patches: Patches, package: ModuleType) -> None:
+    from miscast.frameworks.pytorch.virtual.libraries import dry_safetensors
+
     real_open = package.safe_open
 
     class safe_open(_Reader):
@@ -29,6 +32,8 @@ def _patch(patches: Patches, package: ModuleType) -> None:
                 target = self.devices.resolve(device)
             is_virtual = is_gpu(target)
             file = real_open(filename, framework, "cpu" if is_virtual else device, **options)
+            if self.disclosure and framework in _PYTORCH_NAMES:
+                file = dry_safetensors.DryFile(file, self.disclosure)
             super().__init__(file, target if is_virtual else None)
 
     def patch_torch_module(module: ModuleType) -> None:
@@ -36,6 +41,8 @@ def _patch(patches: Patches, package: ModuleType) -> None:
             patches.set(module, "safe_open", safe_open)
         else:
             patches.on_undo(lambda: setattr(module, "safe_open", real_open))
+        if _Reader.disclosure:
+            dry_safetensors.patch_torch_module(patches, module)
         patches.wrap(module, "load", lambda original, *args, **kwargs: _loaded(original(*args, **kwargs), None))
 
     patches.set(package, "safe_open", safe_open)
@@ -48,6 +55,7 @@ class _Reader:
     """An open file, or a slice of one."""
 
     devices: Devices | None = None  # those of the run, since a library keeps the `safe_open` of an earlier one
+    disclosure: Disclosure | None = None  # in a dry run
 
     def __init__(self, source: Any, virtual_device: str | None) -> None:
         self._source, self._virtual_device = source, virtual_device
