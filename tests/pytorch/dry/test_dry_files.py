@@ -88,7 +88,8 @@ def test_safetensors_keeps_its_metadata_slices_and_refusals(dry, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "save", ["torch.save(weight, path)", "numpy.save(open(path, 'wb'), weight)", "torch.save(weight, 'w'); move('w', path)"]
+    "save",
+    ["torch.save(weight, path)", "numpy.save(open(path, 'wb'), weight)", "torch.save(weight, 'w'); move('w', path)"],
 )
 def test_only_downloads_reach_a_download_cache(miscast, write, tmp_path, save):
     source = write("remote/weights.pt", "real")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from miscast.model.evidence import Evidence
 from miscast.model.memory import GpuMemory
-from miscast.model.progress import Progress
 from miscast.model.places import Span
+from miscast.model.progress import Progress
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 

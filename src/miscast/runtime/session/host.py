@@ -11,8 +11,8 @@ from zlib import crc32
 
 from miscast.model.findings import InternalError, Note, Report, Unchecked
 from miscast.model.memory import GpuMemory
-from miscast.model.progress import Progress
 from miscast.model.places import Span
+from miscast.model.progress import Progress
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 from miscast.runtime.interpreter import tracebacks

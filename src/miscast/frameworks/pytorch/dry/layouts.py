@@ -77,4 +77,4 @@ def _on_meta(value: Any) -> Any:
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=_META)
     if type(value) in (list, tuple):
         return type(value)(map(_on_meta, value))
-    return None if isinstance(value, torch._C.Generator) else value
+    return None if isinstance(value, torch.Generator) else value
