@@ -42,5 +42,5 @@ def _as_if_finished(operator: Any, args: Args, outputs: list[torch.Tensor]) -> A
         return None
     future: Any = torch.futures.Future()
     future.set_result(outputs)
-    work = torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    work = torch._C._distributed_c10d._create_work_from_future(future).boxed()  # type: ignore[attr-defined]
     return work if len(operator._schema.returns) == 1 else (args[0], work)

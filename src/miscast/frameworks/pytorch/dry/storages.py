@@ -50,7 +50,7 @@ def _resize(disclosure: Disclosure, original: Function, storage: Any, size: int)
         if is_mapped:
             disclosure.refuse("resizing a large storage, on this release of PyTorch,")
         return original(storage, size)
-    storage._swap_data_ptr_(UntypedStorage(0, device="cpu"))
+    storage._swap_data_ptr_(UntypedStorage(0, device="cpu"))  # type: ignore[no-untyped-call]
     if size:
         storage._swap_data_ptr_(mappings.storage(size))
         set_state_of_storage(storage, HOLLOW)
