@@ -28,6 +28,9 @@ class RecordingHost:
     def judge(self, evidence, error=None):
         self.evidence.append(evidence)
 
+    def revise(self, evidence):
+        self.evidence.append(evidence)
+
     def unchecked(self, message):
         self.unchecked_messages.append(message)
 

@@ -6,6 +6,7 @@ Data classes are slow to define, so an adapter imports these only when it has so
 from dataclasses import dataclass
 from typing import Literal
 
+from miscast.model.cards import Card
 from miscast.model.contracts import Contract
 from miscast.model.operands import Damage
 from miscast.model.places import Span
@@ -200,3 +201,67 @@ class RepeatedCopy(Facts):
 @dataclass(frozen=True)
 class GpuUnused(Facts):
     questions: tuple[Span, ...]  # where the program looked for a GPU, in the order in which it did
+
+
+# The GPU's memory. Sizes are in bytes.
+
+
+@dataclass(frozen=True)
+class Holding:
+    """Memory of one kind, which one line took."""
+
+    size: int
+    part: str  # a field of `Parts`
+    place: Span | None = None
+    layer: str | None = None  # a group of modules, such as `layers.*.mlp`
+    is_loaded: bool = False  # from a file
+    is_temporary: bool = False  # it is freed when the optimizer's update ends
+    records_in_eval: bool = False  # a model in evaluation mode made it, with gradients on
+    is_autocast: bool = False
+    is_recomputed: bool = False  # made in the backward pass
+    is_float32: bool = False  # known only of parameters
+
+
+@dataclass(frozen=True)
+class OutOfMemory(Facts):
+    card: Card
+    device: str | None  # None if it is the only one
+    capacity: int  # less than the card's, if the program allowed itself only a share
+    reserved: int  # with the gaps that the allocator could not give back
+    holdings: tuple[Holding, ...]  # at the peak
+    request: int  # the first that did not fit
+    phase: str | None = None
+    step: int | None = None
+    went_on: bool = False  # or the holdings are only what was needed by then
+    is_shortened: bool = False
+
+
+@dataclass(frozen=True)
+class Keeper:
+    """A variable, or an attribute of one, that holds more memory after each round of a loop."""
+
+    path: tuple[str, ...]
+    growth: int  # in each round
+    kind: Literal["tensor", "list", "other"]
+    keeps_graphs: bool = False
+    is_replaced: bool = False  # it holds no older tensor, but a larger one each time
+
+
+@dataclass(frozen=True)
+class Loop:
+    place: Span | None  # the statement, or None for a library's loop
+    rounds: int | None  # at most
+    done: int | None = None
+    may_break: bool = False  # at a time that is not known
+
+
+@dataclass(frozen=True)
+class MemoryGrowth(Facts):
+    card: Card
+    capacity: int
+    allocated: int
+    unit: Literal["batch", "step"]
+    seen: int  # how many of those have passed
+    keepers: tuple[Keeper, ...]
+    loops: tuple[Loop, ...]  # innermost first
+    files: tuple[str, ...]  # of the user's code that runs in them

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 Fit = Literal["fits", "close", "does not fit", "unknown"]
 MARGIN = 0.05
-"""The share of a card that the count may be off by: it leaves out the workspaces of cuBLAS, cuDNN and NCCL."""
+"""The share of a card that the count may be off by: it leaves out the workspaces of cuDNN and NCCL."""
 
 
 class Parts(NamedTuple):

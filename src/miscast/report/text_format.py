@@ -95,7 +95,8 @@ def _labels(finding: Finding, start: str, gutter: int) -> list[Line]:
 def _note(note: Note, finding: Finding, start: str, gutter: int) -> list[Line]:
     from miscast.report.excerpts import labelled
 
-    lines: list[Line] = [[("note", COLOURS["note"]), (f": {note.text}", "")]]
+    text, *rows = note.text.split("\n") if finding.kind == "memory" else [note.text]
+    lines: list[Line] = [[("note", COLOURS["note"]), (f": {text}", "")], *([(f"      {row}", "")] for row in rows)]
     if note.span:
         lines.append(_arrow(note.span, start, gutter))
         if not _is_shown_elsewhere(note.span, finding):
@@ -130,7 +131,8 @@ def _help(finding: Finding, start: str, gutter: int) -> list[Line]:
             lines += changed(edits, gutter)
             current = file
     if finding.advice and not (fix and fix.safe):
-        lines.append([("help", "bold green"), (f": {finding.advice}", "")])
+        helps = finding.advice.split("\n") if finding.kind == "memory" else [finding.advice]
+        lines += ([("help", "bold green"), (f": {text}", "")] for text in helps)
     return lines
 
 
@@ -152,7 +154,7 @@ def _footnotes(finding: Finding, start: str) -> list[str]:
     if finding.fixed:
         facts.append("gone with the patch")
     elif finding.repaired:
-        facts.append("repaired in memory")
+        facts.append("the run went on as if there were room" if finding.kind == "memory" else "repaired in memory")
     return [*notes, *([", ".join(facts)] if facts else [])]
 
 

@@ -1,6 +1,7 @@
 """Whether the user's own code is going to catch an exception."""
 
 import ast
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -46,6 +47,30 @@ def only_from_here() -> Iterator[None]:
 def is_caught(error_type: type[BaseException], frames: Iterable[Frame]) -> bool:
     """Whether a frame of the user's has a matching `except` that does not raise again, or expects the error."""
     return fate_of(error_type, frames) is not Fate.UNCAUGHT
+
+
+def may_recover(error_type: type[BaseException], frames: list[Frame], sign: str) -> bool:
+    """Whether some handler can end without raising. A library's counts if its code matches the pattern `sign`."""
+    if is_caught(error_type, frames):
+        return True
+    for frame in (each for each in frames if each.frame.f_code.co_exceptiontable):
+        path, line = absolute_path(frame.frame.f_code.co_filename), frame.frame.f_lineno
+        began = _beginnings[-1].get(frame.frame, 0) if _beginnings else 0
+        for node in source_file(path).parents:
+            if isinstance(node, ast.Try) and node.handlers and began < node.lineno <= line < node.handlers[0].lineno:
+                handler = next((each for each in node.handlers if _matches(each.type, error_type, frame.frame)), None)
+                if (
+                    handler
+                    and not _always_raises(handler)
+                    and (frame.is_users or re.search(sign, ast.unparse(handler)))
+                ):
+                    return True
+    return False
+
+
+def _always_raises(handler: ast.ExceptHandler) -> bool:
+    leaves = any(isinstance(node, (ast.Break, ast.Continue, ast.Return)) for node in ast.walk(handler))
+    return isinstance(handler.body[-1], ast.Raise) and not leaves
 
 
 def unrepairable_if_kept(evidence: Evidence, fate: Fate) -> Evidence:

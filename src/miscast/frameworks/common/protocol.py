@@ -22,6 +22,9 @@ class Host(Protocol):
     def judge(self, evidence: Evidence, error: BaseException | None = None) -> "Repair | None":
         """Weigh evidence about a call that raised `error`, or that only looks wrong. A repair means: go on."""
 
+    def revise(self, evidence: Evidence) -> None:
+        """Put what is known by now in the place of a finding that the run has gone on from."""
+
     def unchecked(self, message: str) -> None:
         """Record, at the user's current line, something that could not be checked."""
 

@@ -55,6 +55,10 @@ class PyTorchAdapter:
         serialization.install(patches, backend, disclosure)
         sharing.install(patches, backend)
         hooks.install(patches, backend, observer)
+        if isinstance(backend, VirtualBackend) and backend.counts_memory:
+            from miscast.frameworks.pytorch.diagnosis.memory import reporting
+
+            reporting.install(patches, backend.memory)  # before `steps`, whose hook may end the run
         if settings.counts_steps or settings.follows_progress:
             steps.install(patches)
         if settings.track and device != "cpu":

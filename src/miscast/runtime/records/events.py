@@ -22,6 +22,12 @@ class Seen(NamedTuple):
     rank: int | None
 
 
+class Revised(NamedTuple):
+    """It takes the place of the finding with the same cause."""
+
+    finding: Finding
+
+
 class Raised(NamedTuple):
     """An error that was handed to the program. It is no finding unless it proves to be uncaught."""
 
@@ -128,7 +134,7 @@ class Blind(NamedTuple):
 Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild | HostIsFull
 Coverage = Traced | Ran | Blind
 State = Framework | GpuMemory | Progress
-Event = Seen | Raised | Uncaught | State | Notice | Unchecked | InternalError | Ending | Coverage
+Event = Seen | Revised | Raised | Uncaught | State | Notice | Unchecked | InternalError | Ending | Coverage
 
 
 @dataclass
@@ -190,6 +196,8 @@ def _findings(entries: list[Entry]) -> tuple[Finding, ...]:
     for entry in entries:
         if isinstance(entry.event, Seen):
             add(entry.event.finding, entry.event.rank, entry.count)
+        elif isinstance(entry.event, Revised) and (known := merged.get(cause := cause_of(entry.event.finding))):
+            merged[cause] = replace(entry.event.finding, count=known.count, ranks=known.ranks, repaired=known.repaired)
         elif isinstance(entry.event, Uncaught):
             raised = entry.event.raised
             key = (raised.process, raised.message, cause_of(raised.finding))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from miscast.model.findings import Finding
 from miscast.runtime.interpreter.tracebacks import text_of
-from miscast.runtime.records.events import Raised, Seen, Uncaught, cause_of
+from miscast.runtime.records.events import Raised, Revised, Seen, Uncaught, cause_of
 from miscast.runtime.records.journal import Journal
 
 MAX_HELD = 64
@@ -29,6 +29,9 @@ class Faults:
         cause = cause_of(finding)
         self._recent[cause] = Seen(replace(finding, repaired=True) if repaired else finding, None)
         self._journal.count((Seen, cause), lambda: Seen(replace(finding, repaired=repaired), self._rank()))
+
+    def revise(self, finding: Finding) -> None:
+        self._journal.add(Revised(finding))
 
     def hold(self, finding: Finding, error: BaseException, *, repaired: bool) -> None:
         self._hold(_Held(self.raised(finding, error, repaired), time_ns(), id(error)))

@@ -98,6 +98,11 @@ class Session:
             self.internal_error(fault)
             return None
 
+    def revise(self, evidence: "Evidence") -> None:
+        with self.guarded():
+            if verdict := self.verdict_on(evidence):
+                self.faults.revise(verdict.finding)
+
     def unchecked(self, message: str) -> None:
         with self.guarded():
             site = here()

@@ -140,11 +140,13 @@ def is_dense(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
 
 
+def has_kernel(operator: Any, key: Any) -> bool:
+    """The operator's own method counts Python's decompositions too."""
+    name = operator.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+
+
 @cache
 def _is_composite(operator: Any) -> bool:
     """Autograd takes these apart, so one arrives whole only where autograd is bypassed, as in inference mode."""
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key  # the operator's own method counts Python's too
-    name = operator.name()
-    if not torch._C._dispatch_has_kernel(name):  # such as `prim::device`
-        return False
-    return has_kernel(name, "CompositeImplicitAutograd") and not has_kernel(name, "CPU")
+    return has_kernel(operator, Keys.CompositeImplicitAutograd) and not has_kernel(operator, Keys.CPU)

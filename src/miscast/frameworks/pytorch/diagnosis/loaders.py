@@ -23,6 +23,7 @@ _ROWS = "_miscast_rows"  # on an iterator: how many it has handed out in this pa
 _BEGAN_AT = "_miscast_began_at"  # the tally of steps when this pass began
 _IS_CUT = "_miscast_is_cut"
 MAX_SPARED_BATCHES = 1024  # a pass may run `backward` and never step, as one that makes saliency maps does
+before_batch: Callable[[Any, int], None] | None = None  # is given an iterator, and how many it has handed out
 
 
 def install(patches: Patches) -> None:
@@ -31,6 +32,14 @@ def install(patches: Patches) -> None:
         # Trainers plan their epochs, and their validation, by the loader's length.
         for owner in (DataLoader, _BaseDataLoaderIter):
             patches.wrap(owner, "__len__", partial(_short_length, limit))
+
+
+def whole_length(batches: Any) -> int | None:
+    """Of a loader or its iterator, whatever `--max-batches` says."""
+    with suppress(Exception):  # a sampler need not have a length
+        dataset = batches.dataset if isinstance(batches, DataLoader) else batches._dataset
+        return None if isinstance(dataset, IterableDataset) else len(batches._index_sampler)
+    return None
 
 
 def _short_length(limit: int, length: Callable[[Any], int], batches: Any) -> int:
@@ -63,11 +72,9 @@ def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -
     if vars(iterator).get(_IS_CUT):
         return
     vars(iterator)[_IS_CUT] = True
-    limit, all_batches, all_rows = iterator._num_yielded, None, None
+    limit, all_batches, all_rows = iterator._num_yielded, whole_length(iterator), None
     with suppress(Exception):  # a stream or a sampler need not have a length
         all_rows = len(iterator._dataset)  # type: ignore[arg-type]
-    with suppress(Exception):
-        all_batches = None if isinstance(iterator._dataset, IterableDataset) else len(iterator._index_sampler)
     if all_batches is None:
         with suppress(Exception):  # an error in a batch that the program never gets is none of its business
             try:
@@ -79,6 +86,8 @@ def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -
 
 
 def _next_batch(original: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -> Any:
+    if before_batch:
+        before_batch(iterator, iterator._num_yielded)
     limit = active.host.settings.max_batches
     if limit is not None and not _may_go_on(iterator, limit):
         _end_pass(original, iterator)

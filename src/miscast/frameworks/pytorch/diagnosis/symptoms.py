@@ -35,7 +35,8 @@ _BY_FAULT: dict[Fault, type[Facts] | None] = {
 
 def reading_of(error: BaseException) -> Reading | None:
     may_be_pytorchs = isinstance(error, (RuntimeError, TypeError, ValueError, IndexError, AssertionError))
-    return suspect(str(error)) if may_be_pytorchs else None
+    is_judged = isinstance(error, torch.OutOfMemoryError)  # by the count of memory, if there is one
+    return suspect(str(error)) if may_be_pytorchs and not is_judged else None
 
 
 def symptom_of(error: BaseException) -> type[Facts] | None:

@@ -123,6 +123,7 @@ class Counting:
         if chain is None or chain.device is None:
             return
         if charge is not None and charge.gpu.name == chain.device:
+            charge.link = chain
             if self._ledger.undecided and not guard.state.busy:
                 self._ledger.settle()
         elif is_gpu(chain.device) and not guard.state.busy and _has_memory(storage):
@@ -173,7 +174,7 @@ def mark(values: Iterable[Any], part: Part) -> None:
             inner = [] if type(tensor) in tags.PLAIN_TYPES else tags.parts_of(tensor).values()
             for charge in map(charge_of, (tensor, *inner)):
                 if charge is not None:
-                    charge.part = part
+                    charge.part, charge.is_state = part, part == "optimizer"
 
 
 @cache

@@ -9,6 +9,7 @@ from weakref import ref
 
 import torch
 
+from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.memory.allocator import Allocator, Block
 from miscast.frameworks.pytorch.virtual.memory.history import History, Stack
@@ -22,7 +23,7 @@ Part = Literal["parameters", "gradients", "optimizer", "activations", "other"]
 class Charge(ref[Any]):
     """A storage's memory. As a weak reference to the storage, it tells the ledger when that is freed."""
 
-    __slots__ = ("block", "born", "gpu", "origin", "part", "requested", "size", "stack")
+    __slots__ = ("block", "born", "gpu", "is_state", "link", "origin", "part", "requested", "size", "stack")
     __hash__ = object.__hash__
 
     gpu: "Gpu"
@@ -33,6 +34,8 @@ class Charge(ref[Any]):
     size: int  # of its block
     born: int  # by the ledger's clock
     stack: Stack
+    link: Link | None  # the storage's, which may be wanted after its death
+    is_state: bool  # an optimizer keeps it from step to step
 
 
 class Gpu:
@@ -44,7 +47,7 @@ class Gpu:
         self.live: dict[int, Charge] = {}  # by birth, oldest first
         self.has_overflowed = False  # and the run has gone on
         # The program cannot reset these.
-        self.peak = self.peak_reserved = self._peak_time = 0
+        self.peak = self.peak_reserved = self.peak_time = 0
         self._gone_since_peak: list[Charge] = []
 
     @property
@@ -60,18 +63,18 @@ class Gpu:
         self.peak_reserved = max(self.peak_reserved, self.allocator.reserved.current)
         if self.allocator.allocated.current <= self.peak:
             return False
-        self.peak, self._peak_time = self.allocator.allocated.current, charge.born
+        self.peak, self.peak_time = self.allocator.allocated.current, charge.born
         self._gone_since_peak.clear()
         return True
 
     def remove(self, charge: Charge) -> None:
         del self.live[charge.born]
-        if charge.born <= self._peak_time:
+        if charge.born <= self.peak_time:
             self._gone_since_peak.append(charge)
 
     def at_peak(self) -> list[Charge]:
         """What a storage is for may be learnt long after it was made, so the peak is kept as charges and not sums."""
-        return [charge for charge in list(self.live.values()) if charge.born <= self._peak_time] + self._gone_since_peak
+        return [charge for charge in list(self.live.values()) if charge.born <= self.peak_time] + self._gone_since_peak
 
     def summary(self) -> GpuMemory:
         return GpuMemory(self.name, self.allocator.limit, self.peak, self.peak_reserved, parts_of(self.at_peak()))
@@ -154,6 +157,7 @@ class Ledger:
         charge = Charge(owner, self._dead.append)
         charge.gpu, charge.requested, charge.origin, charge.part = gpu, size, origin, part
         charge.block, charge.size, charge.born, charge.stack = None, 0, 0, self.history.stack()
+        charge.link, charge.is_state = getattr(owner, "_miscast_link", None), False
         return charge
 
     def _allocate(self, charge: Charge) -> None:

@@ -26,6 +26,7 @@ class Origin(NamedTuple):
     phase: Phase | None
     layer: str | None = None  # the group of modules that was running
     records_in_eval: bool = False  # the model was in evaluation mode, and yet gradients were being recorded
+    is_autocast: bool = False
 
 
 def is_in_backward() -> bool:
@@ -50,7 +51,9 @@ class Origins:
         if inner is not None and inner.f_code is _CALL:
             layer, model = self._layer_at(inner)
             in_eval = model is not None and not model.training and torch.is_grad_enabled()
-            return Origin(site, "backward" if is_backward else "forward", layer, in_eval)
+            return Origin(
+                site, "backward" if is_backward else "forward", layer, in_eval, torch.is_autocast_enabled("cuda")
+            )
         if is_backward:
             return Origin(site, "backward")
         return Origin(site, "update" if inner and not torch.is_grad_enabled() else None)  # a closure has gradients

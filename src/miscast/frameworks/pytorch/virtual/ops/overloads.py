@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from miscast.frameworks.pytorch.core.dispatch import Keys
+from miscast.frameworks.pytorch.core.dispatch import Keys, has_kernel
 from miscast.frameworks.pytorch.core.op_specs import OpSpec, bound, spec_of
 from miscast.frameworks.pytorch.virtual.ops import device_overrides, device_rules
 from miscast.frameworks.pytorch.virtual.ops.device_rules import Operand
@@ -59,18 +59,13 @@ def aten_operator(qualified: str) -> Any:
     return getattr(getattr(torch.ops.aten, name), overload or "default")
 
 
-def _has_kernel(func: Any, key: Any) -> bool:
-    name = func.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
-
-
 def _composite_key(func: Any) -> Any:
-    return next((key for key in _COMPOSITE_KEYS if _has_kernel(func, key)), None)
+    return next((key for key in _COMPOSITE_KEYS if has_kernel(func, key)), None)
 
 
 def _is_only_composite(func: Any) -> bool:
     """One with a kernel for the CPU may have its own for CUDA. One that torchgen derived is not in the table."""
-    return bool(_composite_key(func)) and not _has_kernel(func, Keys.CPU) and torch.Tag.generated not in func.tags
+    return bool(_composite_key(func)) and not has_kernel(func, Keys.CPU) and torch.Tag.generated not in func.tags
 
 
 def _wrapper(func: Any, is_structured: bool) -> str:

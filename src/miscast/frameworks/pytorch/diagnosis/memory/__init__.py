@@ -1,0 +1,1 @@
+"""Evidence from the count of a virtual GPU's memory."""

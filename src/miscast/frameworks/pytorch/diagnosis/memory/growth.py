@@ -1,0 +1,108 @@
+"""Notices memory that outlives the round of a loop that made it. A round is a loader's batch or an optimizer's step."""
+
+from collections import deque
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.data import DataLoader
+
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.diagnosis import loaders
+from miscast.frameworks.pytorch.diagnosis.memory.keepers import Boundary, keepers_in, may_be_leaked
+from miscast.frameworks.pytorch.virtual.memory.ledger import Gpu, Ledger
+from miscast.model.evidence import Evidence
+from miscast.model.facts import MemoryGrowth
+from miscast.source.frames import live_frames, user_stack
+from miscast.source.loops import running_loops
+from miscast.source.positions import span_of
+
+FEWEST_BOUNDARIES, MOST_BOUNDARIES = 3, 4  # around two whole rounds, and three
+
+
+class _Rounds:
+    def __init__(self) -> None:
+        self.begun = 0
+        self.boundaries: deque[Boundary] = deque(maxlen=MOST_BOUNDARIES)
+        self.suspect: object = None  # its key among the suspects
+
+
+class Growth:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._rounds: WeakKeyDictionary[Any, _Rounds] = WeakKeyDictionary()  # by loader's iterator, or optimizer
+        self._suspects: dict[object, tuple[Evidence, MemoryGrowth]] = {}  # by the unit and the place
+        self._told: set[str] = set()  # the keepers' names
+
+    def install(self, patches: Patches) -> None:
+        patches.set(loaders, "before_batch", self._before_batch)
+        patches.on_undo(register_optimizer_step_pre_hook(self._before_step).remove)
+
+    def report(self, has_overflowed: bool) -> None:
+        """A run that was not cut short has shown by itself whether the growth matters."""
+        if not (has_overflowed or active.host.settings.limits):
+            return
+        suspects, self._suspects = self._suspects, {}
+        for evidence, facts in sorted(suspects.values(), key=lambda each: each[1].unit != "batch"):
+            names = {keeper.path[-1] for keeper in facts.keepers}
+            if not names <= self._told:  # a loop over a loader that steps is seen twice
+                self._told |= names
+                active.host.judge(evidence)
+
+    def _before_batch(self, iterator: Any, position: int) -> None:
+        if position == 0:
+            self._rounds.pop(iterator, None)
+        self._begin_round(iterator, "batch")
+
+    def _before_step(self, optimizer: Optimizer, *_: object) -> None:
+        if not torch.compiler.is_dynamo_compiling():
+            self._begin_round(optimizer, "step")
+
+    def _begin_round(self, owner: Any, unit: Literal["batch", "step"]) -> None:
+        ledger = self._ledger
+        if not ledger.gpus or guard.state.busy:
+            return
+        ledger.settle()
+        with ledger.lock, guard.investigating(), tags.unseen():
+            rounds = self._rounds.setdefault(owner, _Rounds())
+            rounds.begun += 1
+            rounds.boundaries.append(Boundary.now(ledger))
+            if rounds.begun < FEWEST_BOUNDARIES or (rounds.begun > FEWEST_BOUNDARIES and rounds.begun.bit_count() > 1):
+                return  # a look is costly, so they grow rarer
+            self._suspects.pop(rounds.suspect, None)
+            for gpu in ledger.gpus.values():
+                if may_be_leaked(gpu, list(rounds.boundaries)):
+                    self._look(gpu, rounds, owner, unit)
+
+    def _look(self, gpu: Gpu, rounds: _Rounds, owner: Any, unit: Literal["batch", "step"]) -> None:
+        frames, boundaries = live_frames(), list(rounds.boundaries)
+        keepers, classes_files = keepers_in(frames, gpu, boundaries)
+        if not keepers:
+            return
+        loops = running_loops(frames, _length, loaders.whole_length(owner) if unit == "batch" else None)
+        stack = user_stack(frames)
+        sites = {charge.origin.site for charge in gpu.live.values() if charge.born > boundaries[0].clock}
+        files = [*(span.file for span in stack), *classes_files, *(span_of(site).file for site in sites if site)]
+        facts = MemoryGrowth(
+            active.host.settings.card,
+            gpu.allocator.limit,
+            gpu.peak if gpu.peak_time > boundaries[-2].clock else gpu.allocator.allocated.current,
+            unit,
+            rounds.begun - (unit == "batch"),
+            keepers,
+            loops,
+            tuple(dict.fromkeys(files)),
+        )
+        rounds.suspect = unit, stack
+        self._suspects[rounds.suspect] = Evidence(facts, unit, stack), facts
+
+
+def _length(value: Any) -> int | None:
+    if issubclass(type(value), Tensor):
+        return len(value) if value.dim() else None
+    return loaders.whole_length(value) if issubclass(type(value), DataLoader) else None

@@ -1,0 +1,141 @@
+"""Tells the host how much memory each GPU has taken, and what becomes of an allocation that does not fit."""
+
+import os
+import time
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from miscast.frameworks.common import active, guard
+from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.pytorch.core import tags
+from miscast.frameworks.pytorch.core.calls import Function
+from miscast.frameworks.pytorch.diagnosis.memory.growth import Growth
+from miscast.frameworks.pytorch.virtual.device.memory import Memory
+from miscast.frameworks.pytorch.virtual.memory.ledger import Charge, Gpu
+from miscast.frameworks.pytorch.virtual.memory.statistics import CountedMemory
+from miscast.model.evidence import Evidence
+from miscast.model.facts import Holding, OutOfMemory
+from miscast.model.origins import How
+from miscast.source.files import tighten
+from miscast.source.frames import live_frames, user_stack
+from miscast.source.handlers import may_recover
+from miscast.source.positions import span_of
+
+SECONDS_BETWEEN_RECORDS = 0.25
+NOTABLE_GROWTH = 1.05  # of the peak, for a finding to be revised before the run's end
+_ABOUT_MEMORY = r"(?i)out.?of.?memory|(?<![a-z])oom|batch_size"  # in a library's handler that means to catch the error
+
+
+def install(patches: Patches, memory: Memory) -> None:
+    assert isinstance(memory, CountedMemory)
+    growth = Growth(memory.ledger)
+    growth.install(patches)
+    reporter = _Reporter(memory, growth)
+    memory.ledger.on_peak, memory.ledger.may_go_on = reporter.on_peak, reporter.may_go_on
+    patches.wrap(Optimizer, "__init__", reporter.make_optimizer)
+    patches.on_undo(register_optimizer_step_post_hook(reporter.after_step).remove)
+    active.host.at_end(reporter.at_end)
+
+
+class _Reporter:
+    def __init__(self, memory: CountedMemory, growth: Growth) -> None:
+        self._memory, self._ledger, self._growth = memory, memory.ledger, growth
+        self._process, self._recorded_at = os.getpid(), 0.0
+        self._steps: Counter[int] = Counter()  # by optimizer
+        self._overflows: dict[Gpu, tuple[Evidence, int]] = {}  # that the run went on from, and the peak last told
+
+    def make_optimizer(self, initialise: Function, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        initialise(optimizer, *args, **kwargs)
+        self._steps[id(optimizer)] = 0
+
+    def after_step(self, optimizer: Optimizer, *_: object) -> None:
+        if not torch.compiler.is_dynamo_compiling():
+            self._steps[id(optimizer)] += 1
+            self._record_if_due()
+
+    def on_peak(self, gpu: Gpu) -> None:
+        self._record_if_due()
+
+    def at_end(self) -> None:
+        if os.getpid() != self._process:  # a forked child has a copy of the count
+            return
+        with self._ledger.lock, guard.investigating():
+            self._record(1)
+            self._growth.report(has_overflowed=bool(self._overflows))
+            if active.host.settings.memory_snapshot:
+                active.host.record_snapshot(self._memory.snapshot())
+
+    def may_go_on(self, charge: Charge, error: BaseException) -> bool:
+        """The program gets the error if it may catch it, or if the run is not to keep going."""
+
+        with guard.investigating(), tags.unseen():
+            frames, gpu, settings = live_frames(), charge.gpu, active.host.settings
+            is_caught = may_recover(type(error), frames, _ABOUT_MEMORY)
+            live = [*gpu.live.values(), charge]
+            facts = OutOfMemory(
+                settings.card,
+                gpu.name if settings.gpus > 1 else None,
+                gpu.allocator.limit,
+                gpu.allocator.reserved.current + gpu.allocator.segment_size(charge.requested),
+                _holdings(live),
+                charge.requested,
+                charge.origin.phase,
+                max(self._steps.values()) + 1 if self._steps else None,
+                went_on=settings.keep_going and not is_caught,
+                is_shortened=bool(settings.limits),
+            )
+            evidence = Evidence(facts, "allocate", user_stack(frames), message=str(error))
+            goes_on = active.host.judge(evidence, error) is not None
+            if goes_on:
+                self._overflows[gpu] = evidence, 0
+            if not is_caught:
+                self._growth.report(has_overflowed=True)
+            return goes_on
+        return False
+
+    def _record_if_due(self) -> None:
+        if time.monotonic() - self._recorded_at > SECONDS_BETWEEN_RECORDS and os.getpid() == self._process:
+            with self._ledger.lock, guard.investigating():
+                self._record(NOTABLE_GROWTH)
+            self._recorded_at = time.monotonic()
+
+    def _record(self, notable_growth: float) -> None:
+        for gpu in self._ledger.gpus.values():
+            if gpu.peak:
+                active.host.record_memory(gpu.summary())
+        for gpu, (evidence, told) in self._overflows.items():
+            if gpu.peak > told * notable_growth:
+                need: dict[str, Any] = {"reserved": gpu.peak_reserved, "holdings": _holdings(gpu.at_peak())}
+                active.host.revise(replace(evidence, facts=replace(evidence.facts, **need)))
+                self._overflows[gpu] = evidence, gpu.peak
+
+
+def _holdings(charges: list[Charge]) -> tuple[Holding, ...]:
+
+    sizes: Counter[tuple[Any, ...]] = Counter()
+    for charge in charges:
+        chain = charge.link
+        is_loaded = chain is not None and chain.how is How.LOADED
+        is_float32 = charge.part == "parameters" and chain is not None and chain.dtype is torch.float32
+        is_temporary = charge.origin.phase == "update" and not charge.is_state
+        sizes[charge.origin, charge.part, is_loaded, is_temporary, is_float32] += charge.size or charge.requested
+    return tuple(
+        Holding(
+            size,
+            part,
+            origin.site and tighten(span_of(origin.site)),
+            origin.layer,
+            is_loaded,
+            is_temporary,
+            origin.records_in_eval,
+            origin.is_autocast,
+            origin.phase == "backward",
+            is_float32,
+        )
+        for (origin, part, is_loaded, is_temporary, is_float32), size in sizes.items()
+    )
