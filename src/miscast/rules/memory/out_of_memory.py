@@ -29,7 +29,8 @@ def judge(evidence: Evidence, facts: OutOfMemory) -> Verdict:
     notes = [Note(_breakdown(facts)), *_lines(facts), *map(Note, _caveats(facts))]
     remedies = list(_remedies(facts))[:MAX_ADVICE]
     finding = RULE.draft(evidence, _headline(facts), notes=notes, advice="\n".join([*remedies, *_cards(facts)]) or None)
-    when = " of ".join(filter(None, (_PHASES.get(facts.phase or ""), f"step {facts.step:,}" if facts.step else None)))
+    step = f"step {facts.step:,}" if facts.step and facts.phase != "evaluation" else None
+    when = " of ".join(filter(None, (_PHASES.get(facts.phase or "", facts.phase), step)))
     text = f"no room for {size_text(facts.request)} more" + (f", in {when}" if when else "")
     labels = (Label(evidence.location, text, primary=True),) if evidence.location else ()
     finding = replace(finding, labels=labels, framework_message=None)
@@ -119,7 +120,7 @@ def _remedies(facts: OutOfMemory) -> Iterator[str]:
         yield "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True closes most of the gaps"
     in_eval = _sum(facts, lambda each: each.records_in_eval and each.part == "activations")
     if in_eval >= max(notable, parts.activations / 2):
-        yield f"the model is in evaluation mode, yet keeps {size_text(in_eval)} for gradients: use `torch.no_grad()`"
+        yield f"a model in evaluation mode keeps {size_text(in_eval)} for gradients: `torch.no_grad()` drops that"
         excess -= in_eval
     if (loaded := _sum(facts, lambda each: each.is_loaded and each.part == "other")) >= notable:
         yield f'{size_text(loaded)} of a loaded file stays on the GPU: load it with `map_location="cpu"`, or `del` it'

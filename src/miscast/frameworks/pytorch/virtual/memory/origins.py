@@ -25,7 +25,8 @@ class Origin(NamedTuple):
     site: Site | None
     phase: Phase | None
     layer: str | None = None  # the group of modules that was running
-    records_in_eval: bool = False  # the model was in evaluation mode, and yet gradients were being recorded
+    is_in_eval: bool = False  # the whole model was in evaluation mode
+    has_gradients: bool = False
     is_autocast: bool = False
 
 
@@ -50,9 +51,14 @@ class Origins:
         is_backward = is_in_backward()
         if inner is not None and inner.f_code is _CALL:
             layer, model = self._layer_at(inner)
-            in_eval = model is not None and not model.training and torch.is_grad_enabled()
+            in_eval = model is not None and not model.training
             return Origin(
-                site, "backward" if is_backward else "forward", layer, in_eval, torch.is_autocast_enabled("cuda")
+                site,
+                "backward" if is_backward else "forward",
+                layer,
+                in_eval,
+                torch.is_grad_enabled(),
+                torch.is_autocast_enabled("cuda"),
             )
         if is_backward:
             return Origin(site, "backward")
