@@ -10,30 +10,26 @@ from inspect import CO_NEWLOCALS
 from types import CodeType, FrameType
 from typing import Any
 
+from miscast.frameworks.common.line_tracing import Hook, get_trace, set_trace
 from miscast.frameworks.common.patches import Patches
 from miscast.runtime.coverage.recorder import Recorder
 
 _Trace = Callable[[FrameType, str, Any], Any]
-_get_trace, _set_trace = sys.gettrace, sys.settrace
 
 
 def follow(recorder: Recorder, running: list[FrameType]) -> None:
-    if _get_trace() is not None or threading.active_count() > 1:  # a debugger's place, or threads out of our reach
+    if get_trace() is not None or threading.active_count() > 1:  # a debugger's place, or threads out of our reach
         recorder.give_up()
         return
     tracer = _Tracer(recorder)
     patches = Patches()
     patches.wrap(vars(_bootstrap)["_ModuleLockManager"], "__exit__", tracer.leave_import)
     # Programs ask this to learn whether they are being debugged.
-    patches.wrap(sys, "gettrace", lambda get: None if isinstance(get(), _Hook) else get())
+    patches.wrap(sys, "gettrace", lambda get: None if isinstance(get(), Hook) else get())
     threading.settrace(tracer.enter_thread)
     for frame in running:
         frame.f_trace = tracer.tracer_of(frame.f_code)
     tracer.resume()
-
-
-class _Hook(partial[Any]):
-    """Only the interpreter holds one, so it dies when a debugger takes its place or when a call of it fails."""
 
 
 class _Thread(threading.local):
@@ -80,15 +76,15 @@ class _Tracer:
         return self._on_call(frame, event, argument)
 
     def resume(self) -> None:
-        hook = _Hook(self._on_call)
+        hook = Hook(self._on_call)
         self._thread.alarm = weakref.ref(hook, partial(self._on_loss, threading.get_ident()))
-        _set_trace(hook)
+        set_trace(hook)
 
     def leave_import(self, release: Callable[..., None], lock: Any, /, *details: object) -> None:
         release(lock, *details)
         if self._thread.importing == lock._name:
             self._thread.importing = None
-            if _get_trace() is None:
+            if get_trace() is None:
                 self.resume()
             else:
                 self._recorder.give_up()
@@ -101,7 +97,7 @@ class _Tracer:
         # `dataclass` and others run generated text in the globals of a module of the user's.
         elif getattr(spec, "_initializing", False) and spec.origin == filename:
             self._thread.importing, self._thread.alarm = spec.name, None
-            _set_trace(None)
+            set_trace(None)
 
     def _on_loss(self, thread: int, hook: object) -> None:
         has_ended = thread != threading.get_ident() or sys._getframe().f_back is None

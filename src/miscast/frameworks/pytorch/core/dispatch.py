@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from miscast.frameworks.common import line_tracing
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, call_through, tensors_in
 from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES, unseen
@@ -83,8 +84,13 @@ class Layer(Stage):
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         if not PLAIN_TYPES.issuperset(types):  # a subclass goes first, and its own operators come back here
             return NotImplemented
-        with unseen():
-            return self.operate(func, args, kwargs or {})
+        hook = line_tracing.pause() if func.namespace == "aten" else None  # another operator may be the program's code
+        try:
+            with unseen():
+                return self.operate(func, args, kwargs or {})
+        finally:
+            if hook is not None:
+                line_tracing.set_trace(hook)
 
     def operate(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
         if not self.is_on:  # in a thread that has outlived the run
