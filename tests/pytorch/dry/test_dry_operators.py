@@ -156,7 +156,7 @@ def test_faults_raise_what_they_do_in_a_full_run(adapted, name):
 def test_made_up_values_raise_nothing(dry):
     scores = large(4, 50_000)
     token = torch.distributions.Categorical(logits=scores).sample()
-    assert token.tolist() == [25_000, 25_001, 25_002, 25_003]
+    assert token.tolist() == [30_901, 30_902, 30_903, 30_904]
     assert F.embedding(token, large(10, 4)).shape == (4, 4)
     assert torch.linalg.cholesky(-scores.mean(1).diag()).shape == (4, 4)
     assert torch.distributions.Normal(0, -scores.mean()).sample().isfinite()

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from miscast.frameworks.common import line_tracing
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, call_through, tensors_in
-from miscast.frameworks.pytorch.core.tags import PLAIN_TYPES, unseen
+from miscast.frameworks.pytorch.core.tags import unseen
 
 Keys: Any = torch._C.DispatchKey
 Watcher = Callable[[Any, Args, Kwargs, Any], None]
@@ -49,7 +49,7 @@ class Stage(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return False  # or the first call imports dynamo, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
-        if not PLAIN_TYPES.issuperset(types):  # a subclass goes first, and its own operators come back here
+        if types and _have_own_dispatch(types):  # a subclass goes first, and its own operators come back here
             return NotImplemented
         try:
             return self.operate(func, args, kwargs or {})
@@ -82,7 +82,7 @@ class Layer(Stage):
         patches.on_undo(self._switch_off)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
-        if not PLAIN_TYPES.issuperset(types):  # a subclass goes first, and its own operators come back here
+        if types and _have_own_dispatch(types):  # a subclass goes first, and its own operators come back here
             return NotImplemented
         hook = line_tracing.pause() if func.namespace == "aten" else None  # another operator may be the program's code
         try:
@@ -101,6 +101,10 @@ class Layer(Stage):
         for watch in self.watchers:
             watch(operator, args, kwargs, result)
         return result
+
+    def look_inside(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+        """For `compute`: call the CPU's kernel with the layer on, so that the operators which it calls come back."""
+        return self._within(operator.redispatch, torch._C.DispatchKeySet(Keys.CPU), *args, **kwargs)
 
     def _within(self, func: Function, /, *args: Any, **kwargs: Any) -> Any:
         _push(self)  # `with self` keeps state that all threads share
@@ -140,6 +144,11 @@ def recording_gradients() -> Iterator[None]:
         excluded = excluded.remove(key)
     with torch._C._ForceDispatchKeyGuard(included, excluded), torch.enable_grad():
         yield
+
+
+def _have_own_dispatch(types: tuple[type[Tensor], ...]) -> bool:
+    """`detach` names its operand's class, even one that leaves dispatch alone."""
+    return any(cls.__torch_dispatch__ is not Tensor.__torch_dispatch__ for cls in types)
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from miscast.frameworks.common import guard
-from miscast.frameworks.pytorch.core.calls import Args, Kwargs, tensors_in
+from miscast.frameworks.pytorch.core.calls import Args, Handler, Kwargs, call_through, tensors_in
 from miscast.frameworks.pytorch.core.tags import TensorBase
 from miscast.frameworks.pytorch.core.values import HOLLOW, KNOWN, MADE_UP, set_state, state_of
 from miscast.frameworks.pytorch.dry import limits, refusals, stand_ins
@@ -17,7 +17,6 @@ from miscast.frameworks.pytorch.dry.layouts import Layout, Results, Written
 from miscast.frameworks.pytorch.dry.plans import Plan, Plans
 from miscast.frameworks.pytorch.dry.traits import Traits, traits_of
 
-Route = Callable[[Any, Args, Kwargs], Any]
 Special = Callable[["Engine", Any, Args, Kwargs], Any]
 """Serves an operator that needs more than a meta kernel."""
 
@@ -30,8 +29,10 @@ _storage = TensorBase.untyped_storage
 
 
 class Engine:
-    def __init__(self, disclosure: Disclosure, special_for: Callable[[Any], Special | None]) -> None:
-        self.disclosure, self._special_for = disclosure, special_for
+    def __init__(
+        self, disclosure: Disclosure, special_for: Callable[[Any], Special | None], look_inside: Handler
+    ) -> None:
+        self.disclosure, self._special_for, self._look_inside = disclosure, special_for, look_inside
         self._plans = Plans()
         self._known: dict[Any, tuple[Traits, Special | None]] = {}
 
@@ -78,9 +79,9 @@ class Engine:
         self.disclosure.values_are_made_up()
         return _stand_in(results, traits, args, kwargs)
 
-    def compute_anyway(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    def compute_anyway(self, operator: Any, args: Args, kwargs: Kwargs, call: Handler = call_through) -> Any:
         """Whatever the sizes. The results are as unknown as the operands."""
-        result, traits = operator(*args, **kwargs), traits_of(operator)
+        result, traits = call(operator, args, kwargs), traits_of(operator)
         operands = tensors_in((*args, *kwargs.values()))[traits.ignores_first :]
         if any(map(state_of, operands)):
             for tensor in (*tensors_in((result,)), *traits.written_by(args, kwargs)):
@@ -89,6 +90,8 @@ class Engine:
 
     def _ask_the_kernel(self, operator: Any, plan: Plan, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Any:
         """Where the meta kernel refused the call, the kernel does too before it computes, and in the usual words."""
+        if operator.namespace != "aten" and plan.is_plain:  # a library's, which is most often made of PyTorch's own
+            return self.compute_anyway(operator, args, kwargs, self._look_inside)
         if plan.lacks_shape_rule and any(tensor.numel() > limits.WITHOUT_A_SHAPE_RULE for tensor in operands):
             self.disclosure.refuse(f"`{traits_of(operator).name}` of so large a tensor")
         return self.compute_anyway(operator, args, kwargs)

@@ -12,7 +12,7 @@ from miscast.frameworks.pytorch.dry.engine import Engine, Special
 def install(patches: Patches, layer: Layer, disclosure: Disclosure) -> None:
     """Call it first, so that what counts or tags a storage wraps what is put in place here."""
     storages.install(patches, disclosure)
-    layer.compute = Engine(disclosure, _special_for).compute
+    layer.compute = Engine(disclosure, _special_for, layer.look_inside).compute
     layer.switch_on(patches)
 
 

@@ -16,12 +16,11 @@ _HALF_MAX = 65504.0
 
 
 class Plan:
-    __slots__ = ("_is_checked", "_results", "fits_evidence", "fits_known", "fits_made_up", "lacks_shape_rule")
-
     def __init__(self, operator: Any, traits: Traits, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> None:
         self._results: Results | Exception | None = None
         self._is_checked = self.lacks_shape_rule = False
-        if not _is_plain(operands, kwargs):
+        self.is_plain = _is_plain(operands, kwargs)
+        if not self.is_plain:
             self.fits_known = self.fits_made_up = self.fits_evidence = True
             self._results = NotImplementedError()
             return

@@ -16,6 +16,7 @@ SELECTED = 16
 """How many elements of a hollow mask are taken to be set. Few, so that made-up sizes never exhaust the memory."""
 
 _PAGE = 4096
+_GOLDEN_RATIO = 0.6180339887498949
 # For operators that return positions: where their `dim` is among the arguments, and its default.
 _POSITIONS = {
     "argmax": (1, None), "argmin": (1, None), "max": (1, None), "min": (1, None), "median": (1, None),
@@ -57,8 +58,9 @@ def fill(tensor: Tensor, name: str, args: Args, kwargs: Kwargs) -> None:
     if dtype.is_floating_point or dtype.is_complex:
         tensor.copy_(_noise()[:size].view(tensor.shape))
     elif dtype is torch.int64 and (length := _length_searched(name, args, kwargs, tensor)):
-        # They go round from the middle, so experts get even shares, and no token is the one that ends a text.
-        tensor.copy_(torch.arange(length // 2, length // 2 + size).remainder_(length).view(tensor.shape))
+        # They go round, so that experts get even shares, from where no token is likely to be the one that ends a text.
+        first = int(length * _GOLDEN_RATIO)
+        tensor.copy_(torch.arange(first, first + size).remainder_(length).view(tensor.shape))
     elif name in ("sum", "count_nonzero"):
         tensor.fill_(min(SELECTED, args[0].numel() // size))
     else:
@@ -85,6 +87,5 @@ def _length_searched(name: str, args: Args, kwargs: Kwargs, result: Tensor) -> i
 @cache
 def _noise() -> Tensor:
     """Between 0.05 and 0.95: fit for a logarithm, a divisor or a probability. No random stream is drawn from."""
-    golden_ratio = 0.6180339887498949
     steps = torch.arange(1, limits.FLOATS + 1, dtype=torch.float64)
-    return steps.mul_(golden_ratio).frac_().mul_(0.9).add_(0.05).float()
+    return steps.mul_(_GOLDEN_RATIO).frac_().mul_(0.9).add_(0.05).float()

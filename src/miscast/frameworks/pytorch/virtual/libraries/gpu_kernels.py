@@ -6,6 +6,7 @@ from types import ModuleType
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.virtual.api.unsupported import refuse_calls
+from miscast.frameworks.pytorch.virtual.libraries import quantization
 
 # Given a GPU, the `kernels` loader would swap layers for compiled extensions that it downloads.
 _LOADER_SWITCH = "DISABLE_KERNEL_MAPPING"
@@ -16,6 +17,7 @@ def install(patches: Patches, kind: str) -> None:
         os.environ[_LOADER_SWITCH] = "1"
         patches.on_undo(lambda: os.environ.pop(_LOADER_SWITCH, None))
     if kind == "cuda":
+        quantization.install(patches)
         patches.when_imported("triton", partial(_refuse_launches, patches))
 
 
