@@ -1,4 +1,4 @@
-"""The CUDA cards that can be simulated. docs/cards.md gives the source of each figure."""
+"""The CUDA cards that can be simulated. docs/check.md gives the source of each figure."""
 
 from typing import NamedTuple
 
