@@ -1,4 +1,4 @@
-"""The figures in PyTorch's out-of-memory messages, whose wording changed in 1.4 and in 2.1."""
+"""The figures in PyTorch's out-of-memory messages, in each of the wordings that it has had."""
 
 import re
 from typing import NamedTuple

@@ -16,7 +16,9 @@ _IDLE_SECONDS = 0.25
 def post(folder: str, last_words: str) -> None:
     """Returns at once. `last_words` are printed if the program has to be killed, and so cannot report."""
     pid = os.getpid()
-    if sys.platform == "win32" or pid == 1:  # the first process of a container adopts every orphan
+    if sys.platform == "win32" or not hasattr(os, "fork"):
+        return
+    if pid == 1:  # the first process of a container adopts every orphan
         return
     try:
         if child := os.fork():

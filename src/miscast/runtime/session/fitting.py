@@ -28,6 +28,8 @@ def with_verdict(report: Report, progress: Progress, cuts: Sequence[Cut], settin
     others = " and ".join(title for name, title in _UNCOUNTED.items() if name in report.versions)
     if others:
         reason = f"{others} computed real values, and only PyTorch's memory can be counted"
+    elif report.internal_errors:
+        reason = "miscast had an internal error"
     elif report.device != "cuda":
         reason = "that needs PyTorch on the virtual CUDA device"
     else:
