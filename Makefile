@@ -9,8 +9,12 @@ NEAR_THE_SYSTEM := $(addprefix src/miscast/,api cli fix integrations report runt
 
 .PHONY: demo test lint matrix conformance stub-conformance
 
-# The example has a fault, so miscast must exit 1 and name it.
+# Each example has a fault, so miscast must exit 1 and name it.
 demo: $(READY)
+	@echo '$$ miscast check --card l4 examples/finetune.py'
+	@$(BIN)/miscast check --card l4 --report $(VENV)/demo.json examples/finetune.py; \
+	test $$? -eq 1 && grep -q '"rule": "out-of-memory"' $(VENV)/demo.json
+	@printf '\n$$ miscast run examples/tagger.py\n'
 	@$(BIN)/miscast run --virtual cuda --report $(VENV)/demo.json examples/tagger.py; \
 	test $$? -eq 1 && grep -q '"rule": "device-mismatch"' $(VENV)/demo.json
 

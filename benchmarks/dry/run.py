@@ -39,7 +39,9 @@ class Measured(NamedTuple):
 def measure(*arguments: str | Path, whole_output: bool = False) -> Measured:
     with tempfile.TemporaryFile("w+") as output:
         environment = os.environ | {"OMP_NUM_THREADS": "1"}
-        child = subprocess.Popen([sys.executable, *arguments], stdout=output, stderr=subprocess.DEVNULL, env=environment)
+        child = subprocess.Popen(
+            [sys.executable, *arguments], stdout=output, stderr=subprocess.DEVNULL, env=environment
+        )
         _, _, usage = os.wait4(child.pid, 0)
         output.seek(0)
         text = output.read().strip()

@@ -7,17 +7,19 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-README = (ROOT / "README.md").read_text()
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+EXAMPLES = dict(re.findall(r"```console\n\$ miscast (.*?)\n(.*?)```", README, re.DOTALL))
 
 
-def test_the_first_example_prints_what_it_shows(miscast):
-    command, shown = re.search(r"```console\n\$ miscast (.*?)\n(.*?)```", README, re.DOTALL).groups()
+@pytest.mark.parametrize("command", EXAMPLES)
+def test_each_example_prints_what_it_shows(miscast, command):
+    shown = EXAMPLES[command]
     outcome = miscast(*shlex.split(command), cwd=ROOT)
     assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), outcome.stderr, re.DOTALL), outcome.stderr
     assert outcome.status == 1
 
 
-@pytest.mark.parametrize("command", re.findall(r"^\| `miscast ((?:run|fix) .*?)`", README, re.MULTILINE))
+@pytest.mark.parametrize("command", re.findall(r"^\| `miscast ((?:check|run|fix) .*?)`", README, re.MULTILINE))
 def test_the_commands_in_the_table_find_the_examples_fault(command, miscast, write):
     write("train.py", (ROOT / "examples/tagger.py").read_text())
     assert [each["rule"] for each in miscast(*shlex.split(command)).findings] == ["device-mismatch"]

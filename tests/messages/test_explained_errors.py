@@ -98,7 +98,7 @@ def test_a_call_that_is_given_a_gpu_tensor_is_the_cause():
 def test_the_error_may_be_the_argument(bare_miscast):
     for text in (LONG, traceback("f(x)"), "expected scalar type Long but found Int"):
         assert bare_miscast("explain", text).stdout.startswith("error[dtype-mismatch]: a tensor is int32 where int64")
-    assert bare_miscast("explain", "CUDA out of memory").stdout.startswith("not a mismatch")
+    assert bare_miscast("explain", "CUDA driver is too old").stdout.startswith("not a mismatch")
     assert bare_miscast("explain", "dtype mismatch").stdout == bare_miscast("explain", "dtype-mismatch").stdout
 
 

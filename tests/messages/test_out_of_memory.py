@@ -42,7 +42,11 @@ def message(request, rest):
         ("1.00 GiB", OLD.format("10.00 GiB", "0.50 GiB", "14.50 GiB"), "fragmented: 4.5 GiB"),
         ("1.00 GiB", OLDEST.format("11.00 GiB", "0.50 GiB", "3.50 GiB"), "fragmented: 3.5 GiB"),
         ("20.00 MiB", OLD.format("1.00 GiB", "0 bytes", "1.00 GiB"), "15.0 GiB is held outside"),
-        ("20.00 MiB", NEW.format("0 bytes", OWN.format("2.56 GiB"), "2.30 GiB", "9.00 MiB"), "12.0 GiB is held outside"),
+        (
+            "20.00 MiB",
+            NEW.format("0 bytes", OWN.format("2.56 GiB"), "2.30 GiB", "9.00 MiB"),
+            "12.0 GiB is held outside",
+        ),
         ("20.00 MiB", NEW.format("9.00 GiB", "5.00 GiB allowed;", "4.99 GiB", "9.00 MiB"), "allowed only 5.0 GiB"),
         ("2.00 GiB", ". GPU", "too few figures"),
     ],
@@ -54,7 +58,9 @@ def test_the_cause_follows_from_the_figures(request_, rest, cause):
 
 def test_a_wrapped_traceback_is_located_and_names_the_card_to_check():
     error = fill("torch.OutOfMemoryError: " + message("20.00 MiB", FULL), 80)
-    finding = finding_of(f'Traceback (most recent call last):\n  File "a.py", line 4, in f\n    loss.backward()\n{error}')
+    finding = finding_of(
+        f'Traceback (most recent call last):\n  File "a.py", line 4, in f\n    loss.backward()\n{error}'
+    )
     assert finding.message == "the GPU ran out of memory at a request for 20 MiB, with 10 MiB of 14.6 GiB free"
     assert finding.location.line == 4 and "own tensors" in finding.notes[0].text
     assert "`miscast check --card t4`" in finding.notes[1].text

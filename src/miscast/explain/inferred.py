@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 from miscast import catalog
+from miscast.explain import out_of_memory
 from miscast.explain.conversions import cast_like, cast_to, move
 from miscast.explain.known_messages import KNOWN_MESSAGES, STILL_TEXT, Account
 from miscast.explain.shown_lines import why_not_the_cause
@@ -32,7 +33,12 @@ def infer(error: LoggedError) -> Finding | None:
         reading = replace(reading, wanted="int64")
     message = redacted(error.text, " ".join(frame.source for frame in error.frames))
     reading = _without_data(reading, message)
-    account = _account(reading, error.framework)
+    if reading.kind == "memory":
+        account, remarks = out_of_memory.account_of(error.text), [Note(out_of_memory.next_step(error.text))]
+        raised_as = None  # the headline has its figures
+    else:
+        account, remarks = _account(reading, error.framework), [Note(CAVEAT)]
+        raised_as = f"{error.exception}: {message}" if error.exception else message
     stack = tuple(map(_span, error.frames))
     return Finding(
         rule=account.rule,
@@ -43,10 +49,10 @@ def infer(error: LoggedError) -> Finding | None:
         got=reading.got,
         wanted=reading.wanted,
         count=error.count,
-        notes=(*_on_the_shown_line(error, reading), Note(account.culprit), Note(CAVEAT)),
+        notes=(*_on_the_shown_line(error, reading), Note(account.culprit), *remarks),
         advice=account.advice,
         stack=stack,
-        framework_message=f"{error.exception}: {message}" if error.exception else message,
+        framework_message=raised_as,
         ranks=error.ranks,
     )
 
@@ -72,7 +78,7 @@ def _without_data(reading: Reading, message: str) -> Reading:
 
 
 def _on_the_shown_line(error: LoggedError, reading: Reading) -> list[Note]:
-    if not error.frames:
+    if not error.frames or reading.kind == "memory":
         return []
     frame = error.frames[0]
     may_be_deferred = reading.fault not in ("gpu-to-numpy", "not-a-tensor", "saved-on-gpu")

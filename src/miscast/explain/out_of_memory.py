@@ -6,6 +6,7 @@ from miscast.model.cards import CARDS
 from miscast.model.sizes import GIB, MIB, size_text
 
 _MOST_CONTEXT = 2 * GIB  # older releases load all their kernels at once
+_USUAL_CONTEXT = 500 * MIB
 _NOTABLE = 0.1  # of the card
 _SAME_TOTAL = 200 * MIB
 _FEWER_BYTES = "use a smaller batch or shorter inputs, mixed precision, or gradient checkpointing"
@@ -26,7 +27,8 @@ def next_step(text: str) -> str:
     total = figures_in(text).total
     card = next((card for card in CARDS.values() if total and abs(card.total - total) < _SAME_TOTAL), None)
     is_sole = card and sum(abs(other.total - card.total) < 2 * _SAME_TOTAL for other in CARDS.values()) == 1
-    flag = f" --card {card.name}" if card and is_sole else f" --memory {total / GIB:.1f}GiB" if total else ""
+    flag = f" --memory {(total - _USUAL_CONTEXT) / GIB:.1f}GiB" if total and total > GIB else ""
+    flag = f" --card {card.name}" if card and is_sole else flag
     return f"inferred from the message alone; `miscast check{flag}` on the program shows what holds the memory"
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from miscast.messages import lines
 from miscast.messages.frameworks import framework_of, package_of
 from miscast.messages.message import read_message
+from miscast.messages.out_of_memory import is_out_of_memory
 from miscast.model.readings import Frame, LoggedError, Reading
 
 _MAX_FRAMES = 20
@@ -156,6 +157,8 @@ def read_parts(parts: list[str], widths: list[int]) -> tuple[str, Reading | None
     joins = [parts[0], " ".join(part.strip() for part in parts).strip()]
     if len(parts) > 1 and (widths[0] in _TERMINAL_WIDTHS or widths[0] == widths[1]):
         joins.insert(0, "".join(parts))  # a terminal breaks lines in the middle of a word
+    if is_out_of_memory(parts[0]):
+        return joins[0] if len(joins) > 2 else joins[1], Reading("memory", fault="out-of-memory")
     readings = [(text, read_message(text)) for text in joins]
     best = max(readings, key=lambda pair: _detail(pair[1]))
     whole = readings[-1]

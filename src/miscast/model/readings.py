@@ -33,6 +33,7 @@ Fault = Literal[
     "narrowed",
     "half-gradients",
     "key-data",
+    "out-of-memory",
 ]
 
 

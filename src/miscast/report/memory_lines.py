@@ -12,13 +12,12 @@ _SMALLEST_WITH_PARTS = 16 * MIB
 def render(report: Report) -> list[Line]:
     """A line for each GPU, and the parts of the fullest, unless a finding shows them."""
     fullest = max(report.memory, key=lambda gpu: gpu.allocated, default=None)
+    is_shown = any(finding.rule == "out-of-memory" for finding in report.findings)
     lines: list[Line] = []
-    for gpu in report.memory:
-        if gpu is fullest and report.fit and report.fit.fit == "does not fit" and len(report.memory) == 1:
-            continue
+    for gpu in () if is_shown and len(report.memory) == 1 else report.memory:
         peak = f": {gpu.device} peaked at {size_text(gpu.allocated)}, with {size_text(gpu.reserved)} reserved"
         lines.append([("memory", "bold cyan"), (peak, "")])
-        if gpu is fullest and gpu.allocated >= _SMALLEST_WITH_PARTS:
+        if gpu is fullest and not is_shown and gpu.allocated >= _SMALLEST_WITH_PARTS:
             lines += _parts(gpu)
     return lines
 

@@ -22,9 +22,10 @@ def with_verdict(report: Report, progress: Progress, cuts: Sequence[Cut], settin
     if settings.card_name or settings.memory:
         report = replace(report, card=settings.card_name or size_text(settings.card.total))
     if report.memory:
-        if cuts and not _broke_off(report, cuts):
+        verdict = _judge(report, progress, cuts)
+        if cuts and verdict.fit in ("fits", "close"):
             report = replace(report, ending=(*report.ending, "The memory covers only the shapes that the run saw."))
-        return replace(report, fit=_judge(report, progress, cuts, settings))
+        return replace(report, fit=verdict)
     others = " and ".join(title for name, title in _UNCOUNTED.items() if name in report.versions)
     if others:
         reason = f"{others} computed real values, and only PyTorch's memory can be counted"
@@ -39,13 +40,17 @@ def with_verdict(report: Report, progress: Progress, cuts: Sequence[Cut], settin
     return replace(report, fit=FitVerdict("unknown", f"Memory was not counted: {reason}."))
 
 
-def _judge(report: Report, progress: Progress, cuts: Sequence[Cut], settings: Settings) -> FitVerdict:
-    if any(finding.rule == "out-of-memory" for finding in report.findings):
-        return FitVerdict("does not fit", "It does not fit.")
+def _judge(report: Report, progress: Progress, cuts: Sequence[Cut]) -> FitVerdict:
     fullest = max(report.memory, key=_needed)
     needed, capacity = _needed(fullest), fullest.capacity
     amount = f"{size_text(fullest.allocated)} of {size_text(capacity)}"
     amount += " on the fullest GPU" if len(report.memory) > 1 else ""
+    if fullest.allocated > capacity:  # the run went on as if there were room
+        return FitVerdict(
+            "does not fit", f"It does not fit: it needs {'at least ' * _broke_off(report, cuts)}{amount}."
+        )
+    if any(finding.rule == "out-of-memory" for finding in report.findings):
+        return FitVerdict("does not fit", "It does not fit.")
     if doubt := _doubt(report, progress, cuts):
         return FitVerdict("unknown", f"Whether it fits is not known: it took {amount}, but {doubt}.")
     amount += f" in {counted(report.steps, 'step')}" if report.steps else ""
