@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from miscast.source.files import Code, source_file
-from miscast.source.syntax import callee_name
+from miscast.source.syntax import callee_name, dotted_name
 
 _ADDING = frozenset({"add", "append", "appendleft", "extend", "insert", "setdefault", "update"})
 _REMOVING = frozenset({"clear", "detach_", "pop", "popitem", "popleft", "remove", "reset"})
@@ -92,7 +92,7 @@ def _counts(node: ast.AST) -> bool:
 def _lets_go(value: ast.AST) -> bool:
     """As `state.detach()`, `repackage(state)` and `kept[-100:]` do."""
     parts = [value.elt] if isinstance(value, ast.ListComp) else getattr(value, "elts", [value])
-    takes_only_it = isinstance(value, ast.Call) and len(value.args) == 1 and callee_name(value) not in _JOINING
+    takes_only_it = isinstance(value, ast.Call) and len(value.args) == 1 and bool(dotted_name(value.args[0]))
     return takes_only_it or all(callee_name(part) == "detach" or _is_slice(part) for part in parts)
 
 

@@ -102,10 +102,12 @@ def test_another_thread_is_counted(counted):
     assert (taken(counted), peak(counted)) == (0, 2)
 
 
-@pytest.mark.parametrize(("options", "temporary"), [({}, 4), ({"fused": True}, 0)])
-def test_the_parts_of_a_step(counted, options, temporary):
+@pytest.mark.parametrize(
+    ("name", "options", "temporary"), [("AdamW", {}, 4), ("AdamW", {"fused": True}, 0), ("NAdam", {}, 4)]
+)
+def test_the_parts_of_a_step(counted, name, options, temporary):
     weights = nn.ParameterList([torch.ones(512, 512) for _ in range(4)]).cuda()
-    optimizer = torch.optim.AdamW(weights.parameters(), **options)
+    optimizer = getattr(torch.optim, name)(weights.parameters(), **options)
     sum(weight.sin().sum() for weight in weights).backward()
     optimizer.step()
     assert parts(counted) == {"parameters": 4, "gradients": 4, "optimizer": 8 + temporary, "activations": 0, "other": 0}
@@ -174,11 +176,18 @@ def test_the_program_can_record_its_own_history(counted):
     assert (entry["size"], entry["frames"][0]["name"]) == (MIB, "mebibyte")
 
 
-def trained(optimizer, precision=None):
+class Attending(nn.Linear):
+    def forward(self, batch):
+        heads = super().forward(batch).unflatten(2, (2, 8)).transpose(1, 2)
+        return F.scaled_dot_product_attention(heads.sin(), heads.cos(), heads, dropout_p=0.2).transpose(1, 2).flatten(2)
+
+
+def trained(optimizer, precision):
     torch.manual_seed(0)
-    model = nn.Sequential(*(nn.TransformerEncoderLayer(16, 2, 32, dropout=0.3, batch_first=True) for _ in "ab")).cuda()
-    steps, data = optimizer(model.parameters(), lr=0.01), torch.randn(3, 2, 5, 16).cuda()
-    for batch in data:
+    last = nn.Linear(16, 16) if precision else nn.TransformerEncoderLayer(16, 2, 32, dropout=0.3, batch_first=True)
+    model = nn.Sequential(Attending(16, 16), nn.Dropout(0.3), last).cuda()
+    steps = getattr(torch.optim, optimizer)(model.parameters(), lr=0.01)
+    for batch in torch.randn(3, 2, 5, 16).cuda():
         with torch.autocast("cuda", precision, enabled=bool(precision)):
             loss = model(batch).pow(3).mean()
         loss.backward()
@@ -187,16 +196,17 @@ def trained(optimizer, precision=None):
     return loss.item(), [parameter.tolist() for parameter in model.parameters()], torch.rand(1).item()
 
 
+OPTIMIZERS = "SGD Adam AdamW Adagrad RMSprop Adadelta Adamax NAdam RAdam ASGD Rprop Adafactor"
+
+
 @pytest.mark.parametrize(
-    ("optimizer", "precision"),
-    [(name, None) for name in "SGD Adam AdamW Adagrad RMSprop Adadelta Adamax NAdam RAdam ASGD Rprop Adafactor".split()]
-    + [("SGD", torch.bfloat16)],
+    ("optimizer", "precision"), [*((each, None) for each in OPTIMIZERS.split()), ("SGD", torch.bfloat16)]
 )
 def test_counting_changes_no_number(adapted, optimizer, precision):
     with adapted(virtual="cuda"):
-        plain = trained(getattr(torch.optim, optimizer), precision)
+        plain = trained(optimizer, precision)
     with adapted(virtual="cuda", card_name="a100"):
-        assert trained(getattr(torch.optim, optimizer), precision) == plain
+        assert trained(optimizer, precision) == plain
 
 
 def test_a_run_that_does_not_count_has_no_dispatch_mode(virtual_cuda):

@@ -56,7 +56,7 @@ def test_without_keep_going_the_error_ends_the_program(miscast, write):
     [
         "except torch.cuda.OutOfMemoryError:\n    size //= 2",
         "except RuntimeError as error:\n    if 'out of memory' not in str(error):\n        raise\n    size //= 2",
-        "except RuntimeError as error:\n    if 'out of memory' in str(error):\n        size //= 2\n        continue\n    raise",
+        "except RuntimeError as e:\n    if 'out of memory' in str(e):\n        size //= 2\n        continue\n    raise",
     ],
 )
 def test_an_error_that_the_program_catches_is_no_finding(check, handler):
@@ -149,9 +149,9 @@ LEAKS = {
                 train(output)
     """,
     "a carried state": """
-        batches, state = iter(loader), 0
-        for step in range(500):
-            state = torch.tanh(model(next(batches).cuda()) + state)  # here
+        state = 0
+        for tokens in loader:
+            state = torch.tanh(model(tokens.cuda()) + state)  # here
     """,
 }
 NO_LEAKS = {

@@ -1,5 +1,7 @@
 """What an operator would return, according to its meta kernel, which computes nothing."""
 
+import gc
+import sys
 from typing import Any, NamedTuple
 
 import torch
@@ -61,12 +63,15 @@ def results_of(operator: Any, traits: Traits, args: Args, kwargs: Kwargs) -> Res
         new.append(layout_of(meta if "strided" in traits.name else torch.empty_like(meta)))
         return new[-1]
 
+    had_dynamo = "torch._dynamo" in sys.modules
     try:
         returned = operator(*args, **kwargs)
     except NotImplementedError:
         if traits.returns_new_tensors or traits.has_outs:
             raise
         returned = None if traits.returns_nothing else written[0]
+    if not had_dynamo and "torch._dynamo" in sys.modules:
+        gc.collect()  # its import leaves a cycle through the running frames, which would keep the program's tensors
     returned = map_tensors(describe, tuple(returned) if isinstance(returned, tuple) else returned)
     resized = tuple((at, layout_of(meta)) for at, meta in enumerate(written) if meta.shape != before[at])
     return Results(returned, tuple(new), resized)

@@ -1,6 +1,7 @@
 """Where the CPU would choose another kernel than CUDA, and the choice changes what is kept in memory."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,15 +15,21 @@ from miscast.frameworks.pytorch.virtual.memory import attention
 from miscast.frameworks.pytorch.virtual.memory.counting import gpu_of
 from miscast.frameworks.pytorch.virtual.ops import dtypes
 
+Borrow = Callable[[list[Tensor]], None]
+"""Takes as much memory again as the tensors have, for a moment."""
+
 aten: Any = torch.ops.aten
 _HALVES = (torch.float16, torch.bfloat16)
 _SLOW_IN_HALF = frozenset({aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default}) | {
     aten.convolution.default,
     aten.convolution_backward.default,
 }
+# With `foreach`, these would change a number's last digit. Each then makes one temporary for every parameter.
+_ROUND_DIFFERENTLY = ("torch.optim.asgd", "torch.optim.nadam", "torch.optim.radam")
 
 
-def install(patches: Patches, layer: dispatch.Layer, capability: tuple[int, int]) -> None:
+def install(patches: Patches, layer: dispatch.Layer, capability: tuple[int, int], borrow: Borrow | None) -> None:
+    """`borrow` is None in a dry run, whose numbers do not matter."""
     library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     patches.on_undo(library._destroy)
     for name, kernel in attention.CPU_KERNELS.items():
@@ -36,7 +43,8 @@ def install(patches: Patches, layer: dispatch.Layer, capability: tuple[int, int]
         library.impl(operator, decompose, "AutogradCPU")  # above autograd, which then saves what it would on CUDA
     for name, module in list(sys.modules.items()):
         if name.startswith("torch.optim.") and hasattr(module, "_default_to_fused_or_foreach"):
-            patches.wrap(module, "_default_to_fused_or_foreach", _default_to_foreach)
+            instead = borrow if name in _ROUND_DIFFERENTLY else None
+            patches.wrap(module, "_default_to_fused_or_foreach", partial(_default_to_foreach, instead))
 
 
 def compute(operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -71,10 +79,13 @@ def _dropout(input: Tensor, p: float, train: bool) -> Any:
 
 
 def _default_to_foreach(
-    default: Function, params: list[Tensor], differentiable: bool, use_fused: bool = False
+    borrow: Borrow | None, default: Function, params: list[Tensor], differentiable: bool, use_fused: bool = False
 ) -> tuple[bool, bool]:
     """A stock optimizer runs out of the function mode's sight, where its parameters seem to be on the CPU."""
     fused, foreach = default(params, differentiable, use_fused)
     if fused or foreach or differentiable or torch.compiler.is_dynamo_compiling():
         return fused, foreach
-    return False, all(type(each) in tags.PLAIN_TYPES and gpu_of(each) for each in params if each is not None)
+    foreach = all(type(each) in tags.PLAIN_TYPES and gpu_of(each) for each in params if each is not None)
+    if foreach and borrow:
+        borrow(params)
+    return False, foreach and not borrow

@@ -21,7 +21,7 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, tensors_in
 from miscast.frameworks.pytorch.virtual.device.devices import is_gpu
-from miscast.frameworks.pytorch.virtual.memory.ledger import Charge, Gpu, Ledger, Part
+from miscast.frameworks.pytorch.virtual.memory.ledger import Charge, Gpu, Ledger, Owner, Part
 from miscast.frameworks.pytorch.virtual.memory.origins import Origin, Origins, is_in_backward
 from miscast.frameworks.pytorch.virtual.memory.workspaces import Workspaces
 
@@ -65,6 +65,13 @@ class Counting:
         gpu = self._count(operator, traits, operands, outputs, traits.copies or kwargs.get("device") is not None)
         if gpu is not None and self._workspaces.are_used_by(operator):
             self._workspaces.charge(gpu, operator, args, self._origins.here())
+
+    def borrow(self, tensors: list[Tensor]) -> None:
+        """Take as much memory again as the tensors have, for a moment."""
+        owner, origin = Owner(), self._origins.here()
+        for tensor in tensors:
+            if (charge := charge_of(tensor)) is not None:
+                self._ledger.charge(owner, charge.gpu, tensor.nbytes, origin, _part_of(origin, [], []))
 
     def _count(
         self, operator: Any, traits: _Traits, operands: list[Tensor], outputs: list[Tensor], may_move: bool

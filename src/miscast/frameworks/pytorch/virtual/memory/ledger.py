@@ -38,6 +38,10 @@ class Charge(ref[Any]):
     is_state: bool  # an optimizer keeps it from step to step
 
 
+class Owner:
+    """Stands for memory that no storage has. That is freed with it."""
+
+
 class Gpu:
     def __init__(self, name: str, profile: DeviceProfile, history: History) -> None:
         self.name, self.index = name, int(name.partition(":")[2] or 0)

@@ -44,9 +44,10 @@ class CountedMemory(Memory):
             self.ledger.history.start()
         counting = Counting(self.ledger, self._workspaces)
         counting.install(patches)
-        choices.install(patches, self._layer, self._devices.profile.capability)
+        is_dry = active.host.settings.dry
+        choices.install(patches, self._layer, self._devices.profile.capability, None if is_dry else counting.borrow)
         self._layer.watchers.append(counting.watch)
-        if not active.host.settings.dry:
+        if not is_dry:
             self._layer.compute = choices.compute
         self._layer.switch_on(patches)
 

@@ -10,21 +10,17 @@ from torch import Tensor
 
 from miscast.frameworks.pytorch.core.calls import Args
 from miscast.frameworks.pytorch.virtual.memory.allocator import round_up
-from miscast.frameworks.pytorch.virtual.memory.ledger import Gpu, Ledger
+from miscast.frameworks.pytorch.virtual.memory.ledger import Gpu, Ledger, Owner
 from miscast.frameworks.pytorch.virtual.memory.origins import Origin, is_in_backward
 from miscast.model.sizes import KIB, MIB
 
 _FLOAT = 4
 
 
-class _Owner:
-    """Memory is freed with it."""
-
-
 class Workspaces:
     def __init__(self, ledger: Ledger, capability: tuple[int, int]) -> None:
         self._ledger, self._capability = ledger, capability
-        self._of_cublas: dict[tuple[str, int | None], _Owner] = {}
+        self._of_cublas: dict[tuple[str, int | None], Owner] = {}
 
     def are_used_by(self, operator: Any) -> bool:
         return operator._opname in _USERS
@@ -34,10 +30,10 @@ class Workspaces:
         name = operator._opname
         handle = gpu.name, None if is_in_backward() else threading.get_ident()  # backward has a thread of its own
         if name in _CUBLAS and handle not in self._of_cublas:
-            owner = _Owner()
+            owner = Owner()
             self._ledger.charge(owner, gpu, self._cublas_size(), Origin(None, origin.phase), "other")
             self._of_cublas[handle] = owner
-        owner = _Owner()
+        owner = Owner()
         for size in _TEMPORARIES[name](*args) if name in _TEMPORARIES else ():
             if size:
                 self._ledger.charge(owner, gpu, size, origin, "activations")
