@@ -16,7 +16,7 @@ _WHOLE_VALUES = (ast.Call, ast.IfExp, ast.BinOp, ast.UnaryOp, ast.DictComp, ast.
 
 class EditedProgram:
     def __init__(self, trial: Trial, step: Step) -> None:
-        self._ran, self._edits = trial.ran, step.fix.edits
+        self._ran, self._edits, self._origin = trial.ran, step.fix.edits, step.fault.origin
         # Edits that only remove leave no new text to start from, so the old text is read.
         edited = {edit.span.file for edit in self._edits} if any(edit.text for edit in self._edits) else ()
         self._texts = {path: self._edited_text(path) for path in edited}
@@ -44,10 +44,16 @@ class EditedProgram:
 
     def has_run(self, code: Code) -> bool:
         """Lines are all that is recorded, so a part of one that may be skipped counts as not run."""
+        if not self._texts and any(edit.span.covers(code.span) for edit in self._edits):
+            return True  # it is gone from the patched program
+        if self.calls and self.calls[0].contains(code) and code.enclosing(ast.Lambda):
+            return True  # a branch or a body, which the failed call has traced
         inner = code
         for outer in code.ancestors():
             if any(map(inner.contains, self.calls)):
                 return True
+            if isinstance(outer.node, ast.Lambda) and self._origin and self.original(outer).covers(self._origin):
+                return True  # it made the value that was at fault
             if _may_skip(outer.node, inner.node):
                 return False
             if isinstance(inner.node, ast.stmt):
@@ -86,7 +92,9 @@ def _values_at(file: SourceFile, span: Span) -> list[Code]:
     ]:
         return [value.at(part) for value in values for part in getattr(value.node, "elts", [value.node])]
     statements = [code for code in near if isinstance(code.parent_node, ast.Expr) and span.covers(code.span)]
-    return statements or [code for code in near if isinstance(code.node, _WHOLE_VALUES) and code.span.covers(span)][-1:]
+    bracketed = [code for code in near if isinstance(code.node, ast.IfExp) and file.text(span) == f"({code.text})"]
+    around = [code for code in near if isinstance(code.node, _WHOLE_VALUES) and code.span.covers(span)]
+    return statements or bracketed or around[-1:]
 
 
 def _may_skip(outer: ast.AST, inner: ast.AST) -> bool:

@@ -6,7 +6,7 @@ that may come by. A run shows only the branches that it took, and only on its ow
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from miscast.fix import moved_models, switches
 from miscast.fix.edited_program import EditedProgram
@@ -28,12 +28,13 @@ _FOLLOWED_DEVICE = re.compile(r"(\w+)[\w.\[\]]*(?:\.parameters\(\)\))?\.(?:devic
 
 
 class Exposure:
-    def __init__(self, trial: Trial, step: Step) -> None:
-        self._step, self._fault, self._program = step, step.fault, EditedProgram(trial, step)
+    def __init__(self, trials: Sequence[Trial], step: Step) -> None:
+        """`trials` go from the unpatched program to the latest."""
+        self._step, self._fault, self._program = step, step.fault, EditedProgram(trials[-1], step)
         self._index, self._calls = self._program.index, self._program.calls
         self._sources = upstream.Sources(self._index)
         self._follows_a_dtype = any(_FOLLOWS_A_DTYPE.search(edit.text) for edit in step.fix.edits)
-        self._repaired_lines = _repaired_lines(trial, step)
+        self._repaired_lines = _repaired_lines(trials, step)
         # A cast that is meant to change the results is meant for every reader.
         is_judged = step.fault.kind == "device" or (step.fault.kind == "dtype" and not step.fix.grade.changes_results)
         is_judged = is_judged and step.fix.grade not in (Grade.UNSAFE, Grade.TRAINS)
@@ -59,6 +60,10 @@ class Exposure:
         followed = {name for edit in fix.edits for name in _FOLLOWED_DEVICE.findall(edit.text)}
         return wanted not in ("cpu", "tensor") and not fix.moves_a_model and operands.isdisjoint(followed)
 
+    @property
+    def _makes_room_for_fractions(self) -> bool:
+        return dtypes.is_integer(self._fault.got or "") and dtypes.is_float(self._fault.wanted or "")
+
     def _at_risk(self) -> Iterator[Code]:
         for changed in self._program.changed():
             if self._step.fix.moves_a_model and callee_name(changed.node) in ("to", "cuda"):
@@ -68,6 +73,7 @@ class Exposure:
                 yield from self._other_readers(changed)
                 yield from self._lost_writes(changed)
             yield from self._other_values(changed)
+            yield from self._truncating_writes(changed)
 
     def _replaces_the_failed_call(self, changed: Code) -> bool:
         """Then what follows gets the result that it was written for."""
@@ -85,6 +91,10 @@ class Exposure:
     def _is_like_the_failed_call(self, read: Read) -> bool:
         """Whether the reader is indifferent to the edit, or wants it as much as the call that failed."""
         if self._fault.kind == "device" and downstream.leaves_its_device(read):
+            return True
+        if self._fault.wanted in ("int64", "bool") and dtypes.is_float(self._fault.got or "") and _is_an_index(read):
+            return True
+        if self._makes_room_for_fractions and read.writes and not read.is_unknown:
             return True
         if self._index.functions_run_by(read.by):
             return False  # what the function does with it decides
@@ -121,6 +131,14 @@ class Exposure:
         for shared in upstream.sharing_with(source, self._index):
             reads = downstream.reads_of_memory(shared, self._index)
             yield from (read.value for read in reads if read.writes and not read.precedes(changed))
+
+    def _truncating_writes(self, changed: Code) -> Iterator[Code]:
+        """The integers that a cast starts from stay integers, and cut off the fractions that are written into them."""
+        source = receiver(changed) if callee_name(changed.node) in CONVERSIONS else None
+        for shared in upstream.sharing_with(source, self._index) if source and self._makes_room_for_fractions else ():
+            yield from (
+                read.value for read in downstream.reads_of_memory(shared, self._index) if _may_write_a_fraction(read)
+            )
 
     def _other_values(self, changed: Code) -> Iterator[Code]:
         """Those that the conversion would be applied to, though they may be right as they are."""
@@ -161,11 +179,23 @@ class Exposure:
             yield from (code for code in given if not self._program.has_run(code))
 
 
-def _repaired_lines(trial: Trial, step: Step) -> set[tuple[str, int]]:
-    """Of the other calls that the reference had to repair. A finding counts them, and does not list them."""
-    lines = {(series.file, series.line) for series, _ in trial.results.digests if series.channel == "call"}
-    unlike = (fault.location for fault in faults_of(trial) if fault.wanted != step.fault.wanted)
+def _repaired_lines(trials: Sequence[Trial], step: Step) -> set[tuple[str, int]]:
+    """Of the other calls that the reference had to repair. One finding may stand for several."""
+    faults = [fault for trial in trials for fault in faults_of(trial)]
+    lines = {(series.file, series.line) for series, _ in trials[-1].results.digests if series.channel == "call"}
+    lines |= {(fault.location.file, fault.location.line) for fault in faults if fault.repaired and fault.location}
+    unlike = (fault.location for fault in faults if fault.wanted != step.fault.wanted)
     return lines - {(span.file, span.line) for span in (step.fault.location, *unlike) if span}
+
+
+def _may_write_a_fraction(read: Read) -> bool:
+    written = arguments(read.by)[-1].node if arguments(read.by) else getattr(read.by.statement.node, "value", None)
+    return read.writes and not read.is_unknown and not isinstance(getattr(written, "value", None), int)
+
+
+def _is_an_index(read: Read) -> bool:
+    is_subscript = getattr(read.by.node, "slice", None) is read.value.node
+    return is_subscript or (callee_name(read.by.node) == "one_hot" and arguments(read.by)[:1] == [read.value])
 
 
 def _settles_its_dtype(code: Code) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from time import time_ns
 
 from miscast.fix import grading, proof, references
@@ -57,6 +58,7 @@ class Search:
         self._trials: dict[tuple[Patch, bool, bool], Trial] = {}
         self._rejected: dict[tuple[object, ...], str] = {}
         self._spoiling: dict[tuple[Edit, ...], str] = {}  # edits that change results, whichever fault they are for
+        self._last_dropped = ""  # two spellings of one edit often fail alike
         self._best: _Progress | None = None
         self._is_same_on_cpu = False
         self._reached_cap = False
@@ -66,9 +68,10 @@ class Search:
         try:
             while True:
                 best = self._climb(start)
-                untried = (self._objection_to(step, Exposure(best.last, step)) for step in best.steps)
-                objection = next(filter(None, untried), None) or self._check_on_cpu(best)
-                if objection is None:
+                untried = (self._objection_to(step, Exposure(best.trials, step)) for step in best.steps)
+                doubts = chain(untried, (self._hides_a_loss(best, step) for step in best.steps))
+                objection = proof.contradiction(best.last, best.steps) or next(filter(None, doubts), None)
+                if (objection := objection or self._check_on_cpu(best)) is None:
                     break
                 self._reject(objection.suspects or best.steps[-1:], objection.reason)
         except _OutOfRuns:
@@ -148,8 +151,7 @@ class Search:
 
     def _choose(self, progress: _Progress, faults: Sequence[Finding]) -> list[Step]:
         """The best untried candidate for each fault, leaving for a later round those that get in another's way."""
-        trial = progress.last
-        steps = [step for fault in faults if (step := self._candidate(trial, fault))]
+        steps = [step for fault in faults if (step := self._candidate(progress.trials, fault))]
         # What stops the run is fixed first, so that the other edits get a reference that goes on to the end.
         if any(step.fault.severity == "error" and not step.fault.repaired for step in steps):
             steps = [step for step in steps if not _needs_whole_reference(step)]
@@ -159,8 +161,9 @@ class Search:
                 batch.append(step)
         return batch
 
-    def _candidate(self, trial: Trial, fault: Finding) -> Step | None:
+    def _candidate(self, trials: Sequence[Trial], fault: Finding) -> Step | None:
         """The best of those that a comparison can vouch for, or else the one that leaves it the least unseen."""
+        trial = trials[-1]
         original = trial.patch.original_finding(fault)
         graded = [
             Step(original, fix if grading.is_supported(trial, fault, current) else fix.at_most(Grade.UNSAFE), current)
@@ -168,7 +171,7 @@ class Search:
         ]
         costs: dict[Step, tuple[bool, int]] = {}
         for step in filter(partial(self._is_usable, trial), graded):
-            exposure = Exposure(trial, step)
+            exposure = Exposure(trials, step)
             # After a run that stopped at the fault, only the patched one can show what is reached.
             if references.is_whole(trial) and (objection := self._objection_to(step, exposure)):
                 self._reject([step], objection.reason)
@@ -202,10 +205,32 @@ class Search:
         for step in steps:
             if _key(step.fault, step.fix) not in self._rejected:
                 self._rejected[_key(step.fault, step.fix)] = reason
-                self._say(f'dropped "{step.fix.summary}": {reason}')
+                if (line := f'dropped "{step.fix.summary}": {reason}') != self._last_dropped:
+                    self._say(line)
+                self._last_dropped = line
 
     def _why_dropped(self, fault: Finding, fix: Fix) -> str | None:
-        return self._rejected.get(_key(fault, fix)) or self._spoiling.get(fix.edits)
+        spoiling = None if fix.grade is Grade.UNSAFE else self._spoiling.get(fix.edits)  # it is meant to differ
+        return self._rejected.get(_key(fault, fix)) or spoiling
+
+    def _hides_a_loss(self, best: _Progress, step: Step) -> Objection | None:
+        """The reference has whatever was lost before the fault, so it is itself held to a run that loses nothing."""
+        if not step.fault.early_cast or step.fix.grade.changes_results:
+            return None
+        before, fault = next(
+            (trial, each)
+            for trial in best.trials
+            for each in trial.faults
+            if trial.patch.original_finding(each) == step.fault
+        )
+        patch = before.patch.edited(fault.early_cast, (self._began, time_ns()))
+        early = self._trial(patch, f"checking that nothing was lost in {fault.got} before the fault")
+        if (change := references.loss_before(before, early, partial(self._repeat, before.patch))) is None:
+            return None
+        reason = f"it would hide what {fault.got} has already lost. As a float from the start {change}"
+        safe = (fix for fix in step.fault.fixes if not fix.grade.changes_results)
+        self._spoiling |= dict.fromkeys((fix.edits for fix in safe), reason)
+        return Objection(reason, (step,))
 
     def _check_on_cpu(self, best: _Progress) -> Objection | None:
         self._is_same_on_cpu = False

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from miscast.frameworks.common.patches import Patches
 from miscast.model.evidence import Evidence
 from miscast.model.memory import GpuMemory
 from miscast.model.places import Span
@@ -62,17 +63,23 @@ class Host(Protocol):
         """Call back before a stop, a report, and any end of this process but a kill. That may be several times."""
 
 
-class Adapter(Protocol):
+class Adapter:
     """Made as soon as the program has imported the framework."""
 
-    def __init__(self, host: Host) -> None: ...
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._patches = Patches()
 
-    def install(self) -> None: ...
+    def install(self) -> None:
+        raise NotImplementedError
 
-    def uninstall(self) -> None: ...
+    def uninstall(self) -> None:
+        self._patches.undo()
 
     def examine(self, error: BaseException) -> Evidence | None:
         """Evidence from the traceback of an uncaught error that no hook saw."""
+        return None
 
     def rank(self) -> int | None:
         """This process's rank, if it is part of a distributed job."""
+        return None

@@ -2,7 +2,6 @@
 never called a second time, unless they are loop bodies without side effects."""
 
 import sys
-from collections.abc import Callable
 from functools import wraps
 from types import FunctionType
 from typing import Any
@@ -10,10 +9,8 @@ from typing import Any
 import jax
 
 from miscast.frameworks.common import guard
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.jax import internals
-
-Function = Callable[..., Any]
 
 _NAMESPACES = ("jax.lax", "jax.nn", "jax.numpy", "jax.numpy.fft", "jax.numpy.linalg", "jax.ops", "jax.random")
 _BINARY = ("and", "or", "xor", "lshift", "rshift", "add", "sub", "mul", "truediv", "pow", "matmul")
@@ -40,7 +37,8 @@ def install(patches: Patches) -> None:
     shared: list[tuple[Any, str]] = [(jax.numpy.ufunc, "__call__")]
     shared += [(internals.indexing, "rewriting_take"), (internals.scatter, "_scatter_update")]
     shared += [(getattr(jax.lax, primitive), "bind") for primitive in _REDUCERS.values()]
-    shared += [(kind, f"__{name}__") for kind in internals.array_classes() for name in _OPERATORS]
+    array_classes = internals.array.ArrayImpl, internals.core.Tracer
+    shared += [(kind, f"__{name}__") for kind in array_classes for name in _OPERATORS]
     for owner, name in shared:
         patches.set(owner, name, _hook(getattr(owner, name), "inner_operation"))
     patches.set(internals.pjit, "_run_python_pjit", _hook(internals.pjit._run_python_pjit, "jitted_call"))

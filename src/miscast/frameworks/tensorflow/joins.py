@@ -1,6 +1,6 @@
 """Datasets that are joined into one, whose components have to agree in dtype."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,8 +9,7 @@ import tensorflow as tf
 from tensorflow.python.data.ops import concatenate_op, directed_interleave_op
 from tensorflow.python.data.util import nest
 
-from miscast.frameworks.common.lineage import steps_of
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.common.trial_casts import all_towards
 from miscast.frameworks.tensorflow import datasets, facts, failures
 from miscast.frameworks.tensorflow.gather import callsite_in
@@ -23,24 +22,22 @@ from miscast.source.files import code_at
 from miscast.source.frames import Frame, user_stack
 from miscast.source.syntax import callee_name, short_text
 
-Call = Callable[..., Any]
-
 
 def install(patches: Patches) -> None:
     patches.wrap(concatenate_op, "_concatenate", _concatenate)
     patches.wrap(directed_interleave_op, "_directed_interleave", _interleave)
 
 
-def _concatenate(join: Call, first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
+def _concatenate(join: Function, first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
     return _joined(lambda parts: join(*parts, *args, **kwargs), [first, second])
 
 
-def _interleave(join: Call, selector: Any, parts: Any, *args: Any, **kwargs: Any) -> Any:
+def _interleave(join: Function, selector: Any, parts: Any, *args: Any, **kwargs: Any) -> Any:
     """Behind `sample_from_datasets` and `choose_from_datasets`."""
     return _joined(lambda mended: join(selector, mended, *args, **kwargs), list(parts))
 
 
-def _joined(join: Call, given: list[Any]) -> Any:
+def _joined(join: Function, given: list[Any]) -> Any:
     parts = list(given)
     while True:
         try:
@@ -72,7 +69,7 @@ def _evidence(parts: Sequence[Any], at: int, frames: list[Frame]) -> Evidence:
     operands: list[Operand] = []
     for number, part in enumerate(parts, 1):
         (path, spec), links = list(datasets.leaves(part.element_spec))[at], datasets.links_of(part)
-        history = facts.as_written(steps_of(links[at] if links else None))
+        history = facts.history_of(links[at] if links else None)
         # The operand gets no span, or a fix would put a cast around the dataset itself.
         operand = Operand("dataset", spec.dtype.name, facts.shape_of(spec), history=history)
         located = callsite.locate(operand, part)

@@ -1,7 +1,7 @@
 """Operators and assignments, whose dtypes TensorFlow compares in Python before any operation runs."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,15 +13,13 @@ from tensorflow.python.framework import ops
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from miscast.frameworks.common import arrays, guard, wordings
-from miscast.frameworks.common.patches import Patches
+from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.tensorflow import failures, schemas
 from miscast.frameworks.tensorflow.gather import gather
 from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import DtypeFault, Truncated
 from miscast.source.frames import Frame
-
-Function = Callable[..., Any]
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 
@@ -89,28 +87,21 @@ def _mended(error: Exception, name: str, slots: list[Slot], keeps_first: bool = 
     counted, remedies = found
 
     def build(frames: list[Frame]) -> Evidence:
-        return gather(DtypeFault(), name or "the operation", counted, frames, remedies, args=values)
+        evidence = gather(DtypeFault(), name or "the operation", counted, frames, remedies, args=values)
+        return _of_an_assignment(evidence, counted) if keeps_first else evidence
 
-    if keeps_first:
-        return _assigned(error, counted, build)
     repair = failures.submit(error, build, counted)
     for slot, value in failures.conversions(repair, counted) if repair else ():
         values[slot.item or 0] = value
     return values if repair else None
 
 
-def _assigned(error: Exception, slots: list[Slot], build: Callable[[list[Frame]], Evidence]) -> list[Any] | None:
+def _of_an_assignment(evidence: Evidence, slots: list[Slot]) -> Evidence:
     """A variable cannot take another dtype while the program runs, though a fix may give it one."""
-
-    def build_for_variable(frames: list[Frame]) -> Evidence:
-        evidence = build(frames)
-        held, given = evidence.operands
-        can_hold = slots[0].value.dtype.is_floating or not given.dtype.startswith(("float", "bfloat"))
-        remedies = schemas.remedies_towards(slots, [held.dtype if can_hold else given.dtype])
-        return replace(evidence, remedies=remedies, no_retry=None if can_hold else ONLY_ONCE)
-
-    repair = failures.submit(error, build_for_variable, slots)
-    return [slots[0].value, failures.conversions(repair, slots)[0][1]] if repair else None
+    held, given = evidence.operands
+    can_hold = slots[0].value.dtype.is_floating or not given.dtype.startswith(("float", "bfloat"))
+    remedies = schemas.remedies_towards(slots, [held.dtype if can_hold else given.dtype])
+    return replace(evidence, remedies=remedies, no_retry=None if can_hold else ONLY_ONCE)
 
 
 def _check_truncation(name: str, tensor: Any, array: Any) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from miscast.model.evidence import Evidence
 from miscast.model.facts import DeviceFault
-from miscast.model.findings import Fix, Note
+from miscast.model.findings import Fix, Grade, Note
 from miscast.model.operands import Gap, Holder, Operand, Role
 from miscast.model.origins import How
 from miscast.model.places import Span
@@ -64,11 +64,8 @@ def judge(evidence: Evidence, facts: DeviceFault) -> Verdict | None:
 def _sides(evidence: Evidence) -> tuple[list[Operand], Operand | None, str] | None:
     """The operands in the wrong place, the one that is in the right place, and that place."""
     for remedy in evidence.remedies or ():
-        return (
-            [evidence.operands[each.operand] for each in remedy.conversions],
-            None,
-            remedy.conversions[0].device or "cpu",
-        )
+        strays = [evidence.operands[each.operand] for each in remedy.conversions]
+        return strays, None, remedy.conversions[0].device or "cpu"
     placed = [operand for operand in evidence.operands if operand.device is not None]
     strict = [operand for operand in placed if not _is_often_legal_on_cpu(operand, evidence)]
     placed = strict if len({operand.device for operand in strict}) > 1 else placed
@@ -100,7 +97,8 @@ def _belongs_on_cpu(operand: Operand, other: Operand, evidence: Evidence) -> boo
         return False
     if origin.step.operation in ("cpu", "to") and origin.step.how is How.MOVED and origin.code is not None:
         if operand.role is Role.WEIGHT:
-            return not models.is_moved_to_be_saved(origin.code) and not other.requires_grad
+            is_passing = models.is_moved_to_be_saved(origin.code) or models.is_taken_for_a_copy(evidence, origin.code)
+            return not is_passing and not other.requires_grad
         return not other.requires_grad and other.role is not Role.DESTINATION
     is_lookup = evidence.operation == "__getitem__" and other.role is Role.INDEX and operand.holder is None
     is_made_nearby = bool(evidence.stack) and origin.span.function == evidence.stack[0].function != ""
@@ -109,20 +107,14 @@ def _belongs_on_cpu(operand: Operand, other: Operand, evidence: Evidence) -> boo
 
 def _account(evidence: Evidence, culprits: list[Operand], anchor: Operand | None, device: str) -> _Account:
     culprit = culprits[0]
-    holder = culprit.holder if device != "cpu" else None
-    if (
-        holder is not None
-        and holder.gap is not None
-        and (account := _unregistered(evidence, culprit, holder.gap, anchor, device))
-    ):
-        return account
-    is_of_a_model = holder is not None and holder.gap is None and bool(holder.part_built or not holder.derived)
-    if (
-        holder is not None
-        and is_of_a_model
-        and (not holder.derived or holder.part_is_whole_model or culprit.role is Role.WEIGHT)
-    ) and (culprit.device == "cpu" or culprit.role is Role.WEIGHT):
-        return _model_left_behind(evidence, culprit, holder, anchor, device)
+    holder, is_weight = culprit.holder if device != "cpu" else None, culprit.role is Role.WEIGHT
+    if holder is not None and holder.gap is not None:
+        if account := _unregistered(evidence, culprit, holder.gap, anchor, device):
+            return account
+    elif holder is not None and (culprit.device == "cpu" or is_weight):
+        is_of_a_model = holder.part_built and (holder.part_is_whole_model or is_weight)
+        if is_of_a_model or not holder.derived:
+            return _model_left_behind(evidence, culprit, holder, anchor, device)
     return _data_left_behind(evidence, culprits, anchor, device)
 
 
@@ -164,6 +156,8 @@ def _unregistered(
                 *(_model_moves(evidence, culprit.holder, anchor, device) if gap.owner_was_moved else ()),
                 *models.move_when_called(evidence, device, anchor),
             ]
+        if culprit.requires_grad and not uses.is_kept_apart():  # a move alone would hide that they never learn
+            moved = [fix.at_most(Grade.UNSAFE) for fix in moved]
         advice = f"keep the {what} in a container from `torch.nn`, or in an `nn.Module`"
         return _Account(where, [Note(text, where)], advice, [*registered, *moved])
     origin = origins.device_origin(evidence, culprit)
@@ -191,6 +185,8 @@ def _model_left_behind(
         note = Note(
             f"the model itself was moved {'to the CPU' if culprit.device == 'cpu' else 'away'} here", origin.span
         )
+        if models.is_taken_for_a_copy(evidence, origin.code):
+            return _Account(origin.span, [note], "to keep a copy of a model, take it with `copy.deepcopy` first")
         return _Account(origin.span, [note], advice, list(models.move_back(evidence, origin.code, device, anchor)))
     if not built or (origin is not None and _was_replaced(origin.step.stack, holder)):
         account = _data_left_behind(evidence, [culprit], anchor, device)

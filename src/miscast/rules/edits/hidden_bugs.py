@@ -19,6 +19,7 @@ from miscast.source.flow import Tracer
 from miscast.source.syntax import argument, called_import, callee_name, receiver
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
+_DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
@@ -40,9 +41,11 @@ def behind(cast: Cast) -> HiddenBug | None:
         _mask_or_indices,
         _flags_as_a_bias,
         _ids_in_a_float,
+        _ids_reduced_in_a_float,
         _truncated_mean,
         _truncated_earlier,
         _unscaled_pixels,
+        _halved_counter,
         _lossy,
     )
     return next((bug for check in checks if (bug := check(cast))), None)
@@ -118,6 +121,22 @@ def _ids_in_a_float(cast: Cast) -> HiddenBug | None:
     return HiddenBug(explanation, "keep ids as integers, and cast only the floating-point tensors", fixes, is_intact)
 
 
+def _ids_reduced_in_a_float(cast: Cast) -> HiddenBug | None:
+    """What is left after `%` is small, and says nothing of whether the ids before it were rounded."""
+    origin = cast.origin
+    if origin is None or origin.step.how not in (How.CONVERTED, How.CAST):
+        return None
+    is_reduced = any(isinstance(getattr(hop.code.node, "op", None), ast.Mod) for hop in origin.route)
+    if not (is_reduced and dtypes.is_float(cast.operand.dtype) and dtypes.is_integer(cast.dtype)):
+        return None
+    fixes = [
+        replace(fix, grade=Grade.IF_SAME)
+        for fix in replace(cast, origin=replace(origin, route=origin.route[:1])).at_origin()
+    ]
+    explanation = f"`%` was taken in {cast.operand.dtype}, which rounds large whole numbers first"
+    return HiddenBug(explanation, "keep ids as integers from the start", fixes, True)
+
+
 def _truncated_earlier(cast: Cast) -> HiddenBug | None:
     operand, origin = cast.operand, cast.origin
     if origin is None or origin.step.how is not How.CAST or not dtypes.is_integer(operand.dtype):
@@ -147,9 +166,26 @@ def _steps_before(cast: Code | None) -> list[ast.AST]:
     return [hop.code.node for hop in Tracer().back_from(source, stop=lambda hop: bool(hop.path))] if source else []
 
 
+def _halved_counter(cast: Cast) -> HiddenBug | None:
+    """Integers that were declared as such, and come back divided by a whole number, may be meant to stay integers."""
+    divided, made = code_at(cast.anchor.span) if cast.anchor else None, cast.origin.code if cast.origin else None
+    node = divided.node if divided else None
+    is_halved = (
+        isinstance(node, ast.BinOp)
+        and isinstance(node.op, ast.Div)
+        and isinstance(getattr(node.right, "value", None), int)
+    )
+    is_declared = made is not None and cast.origin is not None and cast.origin.step.how is How.CAST
+    if not (is_halved and is_declared and dtypes.is_integer(cast.operand.dtype) and cast.evidence.framework == "jax"):
+        return None
+    fixes = [fix.at_most(Grade.UNSAFE) for fix in cast.fixes()]
+    return HiddenBug("`/` gives floats, even of integers", "divide with `//` if it is to stay an integer", fixes, True)
+
+
 def _unscaled_pixels(cast: Cast) -> HiddenBug | None:
     operand = cast.operand
-    is_pixels = operand.dtype == "uint8" and operand.values is not None and operand.values.highest > 127
+    brightest = _DARK_PIXEL if len(operand.shape or ()) > 2 else 127
+    is_pixels = operand.dtype == "uint8" and operand.values is not None and operand.values.highest > brightest
     meets_a_model = cast.anchor is not None and (cast.anchor.role is Role.WEIGHT or operand.role is Role.TARGET)
     if not (is_pixels and meets_a_model and operand.values is not None):
         return None
