@@ -82,6 +82,8 @@ class Layer(Stage):
         patches.on_undo(self._switch_off)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        if _depth():  # only PyTorch's own modes lie beneath, as when it traces with fake tensors
+            return func(*args, **kwargs or {})
         if types and _have_own_dispatch(types):  # a subclass goes first, and its own operators come back here
             return NotImplemented
         hook = line_tracing.pause() if func.namespace == "aten" else None  # another operator may be the program's code

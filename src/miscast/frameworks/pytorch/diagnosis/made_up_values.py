@@ -1,7 +1,6 @@
 """What a program does with the made-up values of a dry run. To show one is harmless, and to go by one is unchecked."""
 
 import ast
-import linecache
 import re
 import sys
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ from miscast.source.frames import Frame, traceback_frames
 from miscast.source.index import Index
 from miscast.source.ownership import IS_USER_FILE
 from miscast.source.positions import span_of, stack_of
-from miscast.source.sites import Site, here, here_with_callers
+from miscast.source.sites import Site, here, here_with_callers, site_at
 
 BRANCH = "this condition depends on values that were not computed, so the other way may be the one that is taken"
 _BRANCH_INSIDE = "a condition inside `{}` depends on values that were not computed, so it may go the other way"
@@ -34,7 +33,6 @@ _FAILURE = "the program failed on values that a dry run had made up, which is no
 _DECIDING = frozenset({"__bool__", "is_nonzero", "equal", "allclose", "__contains__"})
 _READING = _DECIDING | {"item", "tolist", "numpy", "__array__", "__int__", "__float__", "__index__"}
 _PLUMBING = ("miscast.", "torch.overrides", "torch._tensor", "torch.utils._device")
-_NAN_CHECK = re.compile(r"isnan|isinf|isfinite")  # that nothing was looked for is said once, of the whole run
 _ABOUT_VALUES = (AssertionError, ArithmeticError, ValueError, LookupError)
 
 
@@ -117,13 +115,13 @@ class MadeUpValues:
         if frame is None or (key := (site, frame.f_code, frame.f_lasti)) in self._seen:
             return
         self._seen.add(key)
-        is_direct, file = IS_USER_FILE[frame.f_code.co_filename], frame.f_code.co_filename
+        is_direct = IS_USER_FILE[frame.f_code.co_filename]
         if site is not None and (is_direct or name == "__array__"):  # else a library's result may not come of it
             self._follow(site, name, dtype)
         elif name in _DECIDING or dtype is torch.bool:
             self._library_functions.add(frame.f_code)
             package = _module_of(frame).partition(".")[0]
-            if package != "torch" and not _NAN_CHECK.search(linecache.getline(file, frame.f_lineno)):
+            if package != "torch" and not _looks_for_nan(frame):
                 active.host.unchecked(_BRANCH_INSIDE.format(package))
 
     def _follow(self, site: Site, name: str, dtype: torch.dtype) -> None:
@@ -173,6 +171,12 @@ def _sizes_among(name: str, args: Args, kwargs: Kwargs) -> Iterator[Tensor]:
 
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+def _looks_for_nan(frame: FrameType) -> bool:
+    """That NaN was not looked for is said once, of the whole run."""
+    code = _code_of(site_at(frame.f_code, frame.f_lasti, None))
+    return code is not None and bool(re.search("isnan|isinf|isfinite", decisions.test_at(code).text))
 
 
 def _is_raising(frame: Frame) -> bool:

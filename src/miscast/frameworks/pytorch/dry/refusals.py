@@ -1,12 +1,15 @@
 """The checks that a kernel would have made and its meta kernel does not. Each raises the CPU kernel's own error."""
 
 import re
-from collections.abc import Callable, Iterator
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, map_tensors, tensors_in
 from miscast.frameworks.pytorch.core.values import are_known
 from miscast.frameworks.pytorch.dry import limits
@@ -28,19 +31,40 @@ _SIZE_ARGUMENT = re.compile(
 _UNCHECKED_INSIDE = re.compile(r"(?<!loss)(?<!entropy)_backward|^_fft|rnn|^_?linalg_(lu|ldl)|^lu_|^(arange|range)$")
 
 
+class _Thread(threading.local):
+    is_rehearsing = False
+
+
+_thread = _Thread()
+
+
+def install(patches: Patches) -> None:
+    """What a kernel warns of, given our operands, is nothing to the program. Filters are shared by all threads."""
+    patches.wrap(warnings, "_showwarnmsg", lambda show, warning: None if _thread.is_rehearsing else show(warning))
+
+
+def _rehearse(operator: Any, args: Iterable[Any], kwargs: Kwargs) -> str:
+    """The message of the error that the call raises, if it does."""
+    _thread.is_rehearsing = True
+    try:
+        operator(*args, **kwargs)
+    except Exception as error:
+        return "" if isinstance(error, Warning) else str(error)
+    finally:
+        _thread.is_rehearsing = False
+    return ""
+
+
 def check_dtypes(operator: Any, traits: Traits, args: Args, kwargs: Kwargs) -> None:
     """Call the kernel on operands of one element, and keep its error if that is about dtypes."""
     if operator.namespace != "aten" or _UNCHECKED_INSIDE.search(traits.name):
         return
     names = [each.name for each in operator._schema.arguments]
-    try:
-        operator(
-            *(_shrunk(name, value) for name, value in zip(names, args, strict=False)),
-            **{name: _shrunk(name, value) for name, value in kwargs.items()},
-        )
-    except Exception as error:
-        if _ABOUT_DTYPES.search(str(error)) and _NO_KERNEL not in str(error):
-            raise
+    shrunk = [_shrunk(name, value) for name, value in zip(names, args, strict=False)]
+    options = {name: _shrunk(name, value) for name, value in kwargs.items()}
+    text = _rehearse(operator, shrunk, options)
+    if _ABOUT_DTYPES.search(text) and _NO_KERNEL not in text:
+        operator(*shrunk, **options)
 
 
 def _shrunk(name: str, value: Any) -> Any:
@@ -68,13 +92,8 @@ def check_shapes(operator: Any, traits: Traits, args: Args, kwargs: Kwargs) -> N
     def shrink(tensor: Tensor) -> Tensor:
         return torch.zeros([ranks[size] for size in tensor.shape], dtype=tensor.dtype)
 
-    try:
-        operator(*map_tensors(shrink, args), **map_tensors(shrink, kwargs))
-    except (RuntimeError, IndexError):
-        pass
-    else:
-        return
-    operator(*args, **kwargs)  # for the true sizes in the message
+    if _rehearse(operator, map_tensors(shrink, args), map_tensors(shrink, kwargs)):
+        operator(*args, **kwargs)  # for the true sizes in the message
 
 
 Bound = tuple[Tensor, float, float]
