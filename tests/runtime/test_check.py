@@ -167,7 +167,7 @@ STOPPED = (Progress("update", 4, True), Cut("--max-steps", stopped=True))
         ([gpu(18, 19.9), *STOPPED], "close", "It is close"),
         ([gpu(1), gpu(19.5, device="cuda:1")], "close", "19.5 GiB of 20.0 GiB on the fullest GPU"),
         ([gpu(19), found("out-of-memory", "error")], "does not fit", "It does not fit."),
-        ([gpu(30), found("out-of-memory", "error")], "does not fit", "it needs 30.0 GiB of 20.0 GiB"),
+        ([gpu(30), found("out-of-memory", "error")], "does not fit", "it needs 30.0 GiB, with room for 20.0 GiB"),
         ([gpu(1), found("memory-growth", "warning"), *STOPPED], "unknown", "keeps growing"),
         ([gpu(1), Cut("--timeout", stopped=True)], "unknown", "did not get through"),
         ([gpu(1), Progress("forward", 1, True), Cut("--max-batches")], "unknown", "before a second step"),

@@ -6,7 +6,7 @@ from miscast.model.sizes import MIB, size_text
 from miscast.report.styled import Line
 
 BAR_CELLS = 30
-_SMALLEST_WITH_PARTS = 16 * MIB
+_SMALLEST_WITH_PARTS = 64 * MIB
 
 
 def render(report: Report) -> list[Line]:

@@ -46,9 +46,8 @@ def _judge(report: Report, progress: Progress, cuts: Sequence[Cut]) -> FitVerdic
     amount = f"{size_text(fullest.allocated)} of {size_text(capacity)}"
     amount += " on the fullest GPU" if len(report.memory) > 1 else ""
     if fullest.allocated > capacity:  # the run went on as if there were room
-        return FitVerdict(
-            "does not fit", f"It does not fit: it needs {'at least ' * _broke_off(report, cuts)}{amount}."
-        )
+        needs = "at least " * _broke_off(report, cuts) + size_text(fullest.allocated)
+        return FitVerdict("does not fit", f"It does not fit: it needs {needs}, with room for {size_text(capacity)}.")
     if any(finding.rule == "out-of-memory" for finding in report.findings):
         return FitVerdict("does not fit", "It does not fit.")
     if doubt := _doubt(report, progress, cuts):
