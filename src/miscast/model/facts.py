@@ -234,6 +234,7 @@ class OutOfMemory(Facts):
     step: int | None = None
     went_on: bool = False  # or the holdings are only what was needed by then
     is_shortened: bool = False
+    is_compiled: bool = False  # on a GPU it would be, though it ran eagerly
 
 
 @dataclass(frozen=True)

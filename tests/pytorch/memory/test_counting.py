@@ -209,5 +209,44 @@ def test_counting_changes_no_number(adapted, optimizer, precision):
         assert trained(optimizer, precision) == plain
 
 
+def test_softmax_reads_float16_without_a_wider_copy(counted):
+    scores = mebibyte(dtype=torch.float16, requires_grad=True)
+    with torch.autocast("cuda"):
+        weights = scores.softmax(-1)
+    assert (weights.dtype, peak(counted)) == (torch.float32, 1.5)
+    weights.backward(weights)
+    assert scores.grad.dtype is torch.float16
+
+
+def test_a_mask_on_the_cpu_is_still_refused_inside_a_layer(counted):
+    layer = nn.TransformerEncoderLayer(8, 1, 2, 0.0).cuda()
+    with pytest.raises(RuntimeError, match="attn_bias is on cpu"):
+        layer(torch.ones(2, 1, 8, device="cuda"), torch.zeros(2, 2))
+
+
+def test_the_branch_of_a_condition_is_counted(counted):
+    result = torch.cond(torch.tensor(True), lambda x: x.sin().cos(), lambda x: x.cos().sin(), (mebibyte(),))
+    assert (result.is_cuda, peak(counted)) == (True, 3)
+
+
+def test_the_body_of_a_custom_operator_can_use_the_gpu(adapted):
+    with adapted(virtual="cuda", card_name="t4"):
+
+        @torch.library.custom_op("miscast_tests::add_a_mebibyte", mutates_args=())
+        def add_a_mebibyte(x: torch.Tensor) -> torch.Tensor:
+            return x + mebibyte()
+
+        before = torch.cuda.memory_allocated()
+        add_a_mebibyte(mebibyte())
+        assert torch.cuda.max_memory_allocated() - before == 3 * MIB
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_an_error_inside_torchscript_keeps_its_class(counted):
+    grow = torch.jit.CompilationUnit("def grow(x):\n    return x.new_empty([512, 512, 300])").grow
+    with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+        grow(mebibyte())
+
+
 def test_a_run_that_does_not_count_has_no_dispatch_mode(virtual_cuda):
     assert torch._C._len_torch_dispatch_stack() == 0

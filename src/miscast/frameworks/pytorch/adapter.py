@@ -58,7 +58,7 @@ class PyTorchAdapter:
         if isinstance(backend, VirtualBackend) and backend.counts_memory:
             from miscast.frameworks.pytorch.diagnosis.memory import reporting
 
-            reporting.install(patches, backend.memory)  # before `steps`, whose hook may end the run
+            reporting.install(patches, backend)  # before `steps`, whose hook may end the run
         if settings.counts_steps or settings.follows_progress:
             steps.install(patches)
         if settings.track and device != "cpu":

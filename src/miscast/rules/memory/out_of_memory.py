@@ -103,6 +103,8 @@ def _caveats(facts: OutOfMemory) -> Iterator[str]:
     total = _sum(facts)
     if total <= facts.capacity:
         yield f"the tensors take {size_text(total)}, and the rest is gaps between them that the allocator cannot use"
+    if facts.is_compiled and _parts(facts).activations >= total * NOTABLE:
+        yield "`torch.compile` ran eagerly here, and compiled code often keeps fewer activations"
     if not facts.went_on:
         yield "the run ended here, so the job may need more: --keep-going counts on"
         return

@@ -20,6 +20,7 @@ class Backend:
     """The machine's real devices, where PyTorch does all the work. `VirtualBackend` overrides each answer."""
 
     virtual: Kind | None = None
+    has_skipped_compiling = False  # the program called `torch.compile`, and runs eagerly
 
     def __init__(self) -> None:
         self.layer = Layer()

@@ -58,6 +58,10 @@ class Stage(TorchDispatchMode):  # type: ignore[no-untyped-call]
             raise
 
 
+class _InScript(threading.local):
+    errors: list[Exception] | None = None
+
+
 class Layer(Stage):
     """The lowest stage, which stays on for a whole run, in every thread and in the backward pass.
 
@@ -65,8 +69,11 @@ class Layer(Stage):
     the layer and the function mode off.
     """
 
+    supports_higher_order_operators = True
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._in_script = _InScript()
         self.compute: Handler = call_through
         self.watchers: list[Watcher] = []
         self.decompositions: dict[Any, Function] = {}  # by composite operator, in place of its own
@@ -97,6 +104,28 @@ class Layer(Stage):
     def operate(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
         if not self.is_on:  # in a thread that has outlived the run
             return operator(*args, **kwargs)
+        try:
+            return self._operate(operator, args, kwargs)
+        except Exception as error:
+            if self._in_script.errors is not None:
+                self._in_script.errors.append(error)
+            raise
+
+    def run_script(self, script: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """TorchScript passes an error from the layer on without its class and message. This raises it as it was."""
+        outer, self._in_script.errors = self._in_script.errors, []
+        try:
+            return script(*args, **kwargs)
+        except RuntimeError:
+            if not self._in_script.errors:
+                raise
+            raise self._in_script.errors[-1] from None
+        finally:
+            self._in_script.errors = outer
+
+    def _operate(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+        if operator.namespace == "higher_order":  # such as `cond`, which takes no mode, though its branches do
+            return operator(*(partial(self._within, each) if callable(each) else each for each in args), **kwargs)
         if _is_composite(operator) and all(map(is_dense, tensors_in((*args, *kwargs.values())))):
             return self._within(self.decompositions.get(operator) or partial(decomposed, operator), *args, **kwargs)
         result = self.compute(operator, args, kwargs)

@@ -103,6 +103,17 @@ def watching(callback: Function) -> Function:
     return watched
 
 
+def watching_beneath_the_layer(kernel: Function) -> Function:
+    """The dispatch layer switches all function modes off."""
+
+    @wraps(kernel)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._EnableTorchFunction(), resumed():
+            return kernel(*args, **kwargs)
+
+    return watched
+
+
 @contextmanager
 def suspended() -> Iterator[None]:
     """Switch our mode off, and leave other modes and tensor subclasses at work."""

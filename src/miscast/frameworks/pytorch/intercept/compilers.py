@@ -35,6 +35,7 @@ def install(patches: Patches, backend: Backend, observer: Observer) -> None:
 
     def compile_nothing(compile: Function, *args: Any, **kwargs: Any) -> Any:
         """The program still gets its wrapper, whose name is in the keys of a state dict."""
+        backend.has_skipped_compiling = True
         if not stances:
             if not backend.virtual:
                 active.host.notice(
@@ -98,7 +99,7 @@ def _register_kernel(register: Function, operator: Any, device_types: Any, fn: F
     """The Python body of a custom operator is called from inside a handler, and is the program's code."""
 
     def decorate(kernel: Function) -> Function:
-        register(operator, device_types, modestack.watching(kernel))
+        register(operator, device_types, modestack.watching_beneath_the_layer(kernel))
         return kernel
 
     return decorate if fn is None else decorate(fn)
@@ -151,6 +152,8 @@ def _call_script(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
+    if backend.layer.is_on:
+        call = partial(backend.layer.run_script, call)
     if not modestack.is_on():
         return call(script, *args, **kwargs)
 

@@ -15,7 +15,7 @@ from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.diagnosis.memory.growth import Growth
-from miscast.frameworks.pytorch.virtual.device.memory import Memory
+from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.memory.ledger import Charge, Gpu
 from miscast.frameworks.pytorch.virtual.memory.statistics import CountedMemory
 from miscast.model.evidence import Evidence
@@ -31,11 +31,12 @@ NOTABLE_GROWTH = 1.05  # of the peak, for a finding to be revised before the run
 _ABOUT_MEMORY = r"(?i)out.?of.?memory|(?<![a-z])oom|batch_size"  # in a library's handler that means to catch the error
 
 
-def install(patches: Patches, memory: Memory) -> None:
+def install(patches: Patches, backend: VirtualBackend) -> None:
+    memory = backend.memory
     assert isinstance(memory, CountedMemory)
     growth = Growth(memory.ledger)
     growth.install(patches)
-    reporter = _Reporter(memory, growth)
+    reporter = _Reporter(backend, memory, growth)
     memory.ledger.on_peak, memory.ledger.may_go_on = reporter.on_peak, reporter.may_go_on
     patches.wrap(Optimizer, "__init__", reporter.make_optimizer)
     patches.on_undo(register_optimizer_step_post_hook(reporter.after_step).remove)
@@ -43,7 +44,8 @@ def install(patches: Patches, memory: Memory) -> None:
 
 
 class _Reporter:
-    def __init__(self, memory: CountedMemory, growth: Growth) -> None:
+    def __init__(self, backend: VirtualBackend, memory: CountedMemory, growth: Growth) -> None:
+        self._backend = backend
         self._memory, self._ledger, self._growth = memory, memory.ledger, growth
         self._process, self._recorded_at = os.getpid(), 0.0
         self._steps: Counter[int] = Counter()  # by optimizer
@@ -88,6 +90,7 @@ class _Reporter:
                 max(self._steps.values()) + 1 if self._steps else None,
                 went_on=settings.keep_going and not is_caught,
                 is_shortened=bool(settings.limits),
+                is_compiled=self._backend.has_skipped_compiling,
             )
             evidence = Evidence(facts, "allocate", user_stack(frames), message=str(error))
             goes_on = active.host.judge(evidence, error) is not None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import dispatch, tags
-from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, map_tensors, tensors_in
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, map_tensors, tensors_in
 from miscast.frameworks.pytorch.virtual.memory import attention
 from miscast.frameworks.pytorch.virtual.memory.counting import gpu_of
 from miscast.frameworks.pytorch.virtual.ops import dtypes
@@ -24,12 +24,16 @@ _SLOW_IN_HALF = frozenset({aten.mm.default, aten.addmm.default, aten.bmm.default
     aten.convolution.default,
     aten.convolution_backward.default,
 }
+_SOFTMAXES = frozenset(
+    getattr(aten, name + ending).default for name in ("_softmax", "_log_softmax") for ending in ("", "_backward_data")
+)
 # With `foreach`, these would change a number's last digit. Each then makes one temporary for every parameter.
 _ROUND_DIFFERENTLY = ("torch.optim.asgd", "torch.optim.nadam", "torch.optim.radam")
 
 
 def install(patches: Patches, layer: dispatch.Layer, capability: tuple[int, int], borrow: Borrow | None) -> None:
     """`borrow` is None in a dry run, whose numbers do not matter."""
+    layer.compute = partial(_with_half_to_float, _compute if borrow else layer.compute)
     library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     patches.on_undo(library._destroy)
     for name, kernel in attention.CPU_KERNELS.items():
@@ -37,6 +41,8 @@ def install(patches: Patches, layer: dispatch.Layer, capability: tuple[int, int]
     choices: dict[Any, Function] = {
         attention.OPERATOR: partial(attention.as_on_cuda, capability),
         aten.dropout.default: _dropout,
+        aten.softmax.int: partial(_softmax, aten._softmax),
+        aten.log_softmax.int: partial(_softmax, aten._log_softmax),
     }
     for operator, choose in choices.items():
         layer.decompositions[operator] = decompose = partial(_decompose, operator, choose)
@@ -47,7 +53,7 @@ def install(patches: Patches, layer: dispatch.Layer, capability: tuple[int, int]
             patches.wrap(module, "_default_to_fused_or_foreach", partial(_default_to_foreach, instead))
 
 
-def compute(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _compute(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """With real values: the numbers of a run that does not count, from the operators of one that does."""
     if operator in _SLOW_IN_HALF:
         operands = tensors_in(args)
@@ -66,10 +72,34 @@ def _decompose(operator: Any, choose: Function, /, *args: Any, **kwargs: Any) ->
     with tags.unseen():
         operands = tensors_in(args)
         is_plain = all(type(each) in tags.PLAIN_TYPES and dispatch.is_dense(each) for each in operands)
-        is_ours = is_plain and not any(map(tags.is_transformed, operands)) and gpu_of(operands[0])
+        is_ours = is_plain and not any(map(tags.is_transformed, operands)) and _are_on_one_gpu(operands)
         if is_ours and (result := choose(*args, **kwargs)) is not NotImplemented:
             return result
         return dispatch.decomposed(operator, *args, **kwargs)
+
+
+def _are_on_one_gpu(operands: list[Tensor]) -> bool:
+    """A mix of devices is refused on the CPU's path."""
+    gpu = gpu_of(operands[0])
+    return gpu is not None and all(tags.device_of(each) in (gpu, None) for each in operands)
+
+
+def _softmax(kernel: Any, input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
+    """From float16 to float32, CUDA needs no copy of the input."""
+    return kernel(input, dim, True) if (input.dtype, dtype) == (torch.float16, torch.float32) else NotImplemented
+
+
+def _with_half_to_float(compute: Handler, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The CPU's softmax takes one dtype, so the copy is made here, where it is not counted."""
+    if operator not in _SOFTMAXES:
+        return compute(operator, args, kwargs)
+    if args[-1] is True:
+        wide = compute(aten._to_copy.default, args[:1], {"dtype": torch.float32})
+        return compute(operator, (wide, args[1], False), kwargs)
+    if args[-1] is torch.float16 and args[0].dtype is torch.float32:
+        wide = compute(operator, (*args[:-1], torch.float32), kwargs)
+        return compute(aten._to_copy.default, (wide,), {"dtype": torch.float16})
+    return compute(operator, args, kwargs)
 
 
 def _dropout(input: Tensor, p: float, train: bool) -> Any:

@@ -5,7 +5,7 @@ result is taken to be where its operands are, and is charged elsewhere if its li
 """
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +15,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from miscast.frameworks.common import guard
+from miscast.frameworks.common import active, guard
 from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
@@ -44,7 +44,7 @@ class Counting:
     def install(self, patches: Patches) -> None:
         patches.set(torch.UntypedStorage, "_miscast_charge", None)
         patches.on_undo(self._forget_charges)
-        patches.set(tags, "on_link", self._linked)
+        patches.set(tags, "on_link", partial(_guarded, self._linked))
         patches.wrap(torch.UntypedStorage, "resize_", self._resize)
         patches.wrap(Module, "_apply", _convert_module)
         patches.on_undo(register_module_parameter_registration_hook(_registered).remove)
@@ -54,8 +54,10 @@ class Counting:
             self._linked(storage, tags.storage_link(storage))
 
     def watch(self, operator: Any, args: Args, kwargs: Kwargs, result: Any) -> None:
-        if guard.state.busy:
-            return
+        if not guard.state.busy:
+            _guarded(self._watch, operator, args, kwargs, result)
+
+    def _watch(self, operator: Any, args: Args, kwargs: Kwargs, result: Any) -> None:
         traits, operands = _traits_of(operator), tensors_in((*args, *kwargs.values()) if kwargs else args)
         if traits.goes_by_rows and isinstance(result, list | tuple):
             for operand, output in zip(operands, result, strict=False):
@@ -182,6 +184,15 @@ def mark(values: Iterable[Any], part: Part) -> None:
             for charge in map(charge_of, (tensor, *inner)):
                 if charge is not None:
                     charge.part, charge.is_state = part, part == "optimizer"
+
+
+def _guarded(count: Function, *args: Any) -> None:
+    try:
+        count(*args)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        active.host.internal_error(error)
 
 
 @cache

@@ -51,7 +51,7 @@ class Origins:
         is_backward = is_in_backward()
         if inner is not None and inner.f_code is _CALL:
             layer, model = self._layer_at(inner)
-            in_eval = model is not None and not model.training
+            in_eval = not getattr(model, "training", True)  # a frozen script has no mode
             return Origin(
                 site,
                 "backward" if is_backward else "forward",

@@ -47,8 +47,6 @@ class CountedMemory(Memory):
         is_dry = active.host.settings.dry
         choices.install(patches, self._layer, self._devices.profile.capability, None if is_dry else counting.borrow)
         self._layer.watchers.append(counting.watch)
-        if not is_dry:
-            self._layer.compute = choices.compute
         self._layer.switch_on(patches)
 
     def free_and_total(self, index: int) -> tuple[int, int]:

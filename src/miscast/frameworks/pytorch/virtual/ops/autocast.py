@@ -26,6 +26,7 @@ Policy = Callable[["Autocast", Any, Args, Kwargs], Any]
 _KEY = Keys.AutocastIPU
 _OURS, _CPUS = torch._C.DispatchKeySet(_KEY), torch._C.DispatchKeySet(Keys.AutocastCPU)
 _CASTABLE = frozenset({torch.float32, torch.float16, torch.bfloat16})
+_READ_HALVES = ("log_softmax", "softmax", "sum")  # on CUDA, with no copy in float32
 _CUDNN_TAKES_BFLOAT16 = torch.__version__ >= "2.10"
 _BANNED = (
     "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.\n"
@@ -158,6 +159,8 @@ def _float32(autocast: Autocast, operator: Any, args: Args, kwargs: Kwargs) -> A
 def _float32_unless_given(autocast: Autocast, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     if any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values())):
         return operator(*args, **kwargs)
+    if autocast.counts_memory and operator._opname in _READ_HALVES and _is_eligible(args[0]):
+        return operator(*args, **kwargs | {"dtype": torch.float32})
     return _float32(autocast, operator, args, kwargs)
 
 
