@@ -243,7 +243,7 @@ def test_the_body_of_a_custom_operator_can_use_the_gpu(adapted):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_an_error_inside_torchscript_keeps_its_class(counted):
-    grow = torch.jit.CompilationUnit("def grow(x):\n    return x.new_empty([512, 512, 300])").grow
+    grow = torch.jit.CompilationUnit("def grow(x):\n    return x.new_empty([512, 512, 300])\n").grow
     with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
         grow(mebibyte())
 

@@ -13,9 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from miscast.frameworks.common import line_tracing
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, call_through, tensors_in
+from miscast.frameworks.pytorch.core.modestack import watching_beneath_the_layer
 from miscast.frameworks.pytorch.core.tags import unseen
 
 Keys: Any = torch._C.DispatchKey
+KeySet = torch._C.DispatchKeySet
 Watcher = Callable[[Any, Args, Kwargs, Any], None]
 """Is given an operator, its arguments and its result."""
 
@@ -125,7 +127,7 @@ class Layer(Stage):
 
     def _operate(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
         if operator.namespace == "higher_order":  # such as `cond`, which takes no mode, though its branches do
-            return operator(*(partial(self._within, each) if callable(each) else each for each in args), **kwargs)
+            return operator(*(self._as_a_branch(each) if callable(each) else each for each in args), **kwargs)
         if _is_composite(operator) and all(map(is_dense, tensors_in((*args, *kwargs.values())))):
             return self._within(self.decompositions.get(operator) or partial(decomposed, operator), *args, **kwargs)
         result = self.compute(operator, args, kwargs)
@@ -135,7 +137,10 @@ class Layer(Stage):
 
     def look_inside(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
         """For `compute`: call the CPU's kernel with the layer on, so that the operators which it calls come back."""
-        return self._within(operator.redispatch, torch._C.DispatchKeySet(Keys.CPU), *args, **kwargs)
+        return self._within(operator.redispatch, KeySet(Keys.CPU), *args, **kwargs)
+
+    def _as_a_branch(self, branch: Function) -> Function:
+        return partial(self._within, watching_beneath_the_layer(branch))
 
     def _within(self, func: Function, /, *args: Any, **kwargs: Any) -> Any:
         _push(self)  # `with self` keeps state that all threads share

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.calls import Args, Kwargs, map_tensors, tensors_in
-from miscast.frameworks.pytorch.core.dispatch import Keys
+from miscast.frameworks.pytorch.core.dispatch import Keys, KeySet
 from miscast.frameworks.pytorch.core.op_specs import spec_of, written_by_hand
 from miscast.frameworks.pytorch.core.tags import dtype_of, link_of
 from miscast.frameworks.pytorch.virtual.ops import dtypes
@@ -24,7 +24,7 @@ Policy = Callable[["Autocast", Any, Args, Kwargs], Any]
 """Is given the operator with its arguments."""
 
 _KEY = Keys.AutocastIPU
-_OURS, _CPUS = torch._C.DispatchKeySet(_KEY), torch._C.DispatchKeySet(Keys.AutocastCPU)
+_OURS, _CPUS = KeySet(_KEY), KeySet(Keys.AutocastCPU)
 _CASTABLE = frozenset({torch.float32, torch.float16, torch.bfloat16})
 _READ_HALVES = ("log_softmax", "softmax", "sum")  # on CUDA, with no copy in float32
 _CUDNN_TAKES_BFLOAT16 = torch.__version__ >= "2.10"
