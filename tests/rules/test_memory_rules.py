@@ -31,7 +31,7 @@ def notes_of(finding):
 
 
 def test_activations_get_their_layers_their_line_and_a_batch_size(overflow):
-    place = overflow.span("model(batch)")
+    place = overflow.span("torch.load(path)")
     finding = overflow(
         Holding(12 * GIB, "parameters"),
         Holding(9 * GIB, "activations", place, "layers.*.mlp"),

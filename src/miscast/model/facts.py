@@ -218,7 +218,6 @@ class Holding:
     is_temporary: bool = False  # it is freed when the optimizer's update ends
     records_in_eval: bool = False  # a model in evaluation mode made it, with gradients on
     is_autocast: bool = False
-    is_recomputed: bool = False  # made in the backward pass
     is_float32: bool = False  # known only of parameters
 
 
@@ -235,6 +234,7 @@ class OutOfMemory(Facts):
     went_on: bool = False  # or the holdings are only what was needed by then
     is_shortened: bool = False
     is_compiled: bool = False  # on a GPU it would be, though it ran eagerly
+    is_checkpointed: bool = False
 
 
 @dataclass(frozen=True)

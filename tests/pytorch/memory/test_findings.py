@@ -77,6 +77,12 @@ def test_a_library_can_find_the_batch_size(check):
     assert (outcome.status, outcome.stdout, outcome.findings) == (0, "True\n", [])
 
 
+@pytest.mark.parametrize(("use", "advice"), [("", "no_grad"), ("train", "batch of about")])
+def test_evaluation_mode_is_blamed_only_if_nothing_is_trained(check, use, advice):
+    outcome = check(f"{use}(model.eval()(torch.zeros(800, 512, dtype=torch.long, device='cuda')))")
+    assert advice in outcome.findings[0]["advice"].splitlines()[0]
+
+
 def test_each_gpu_has_its_own_entry(check):
     outcome = check("kept = torch.ones(1 << 33, device='cuda:1')", "--gpus", "2")
     assert [(gpu["device"], gpu["allocated"] >> 30) for gpu in outcome.report["memory"]] == [
@@ -147,6 +153,15 @@ LEAKS = {
                 output = model(tokens.cuda())
                 history["first"].append(output[0, :64].detach().clone())  # here
                 train(output)
+    """,
+    "an attribute of a module that no variable holds": """
+        class Task(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.outputs = []
+            def forward(self, tokens):
+                self.outputs.append(model(tokens.cuda()).detach())  # here
+        collections.deque(map(Task(), loader))
     """,
     "a carried state": """
         state = 0

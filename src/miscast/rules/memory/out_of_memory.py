@@ -26,7 +26,7 @@ _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "upda
 
 @RULE.judges
 def judge(evidence: Evidence, facts: OutOfMemory) -> Verdict:
-    notes = [Note(_breakdown(facts)), *_lines(facts), *map(Note, _caveats(facts))]
+    notes = [Note(_breakdown(facts)), *_lines(facts, evidence.location), *map(Note, _caveats(facts))]
     remedies = list(_remedies(facts))[:MAX_ADVICE]
     finding = RULE.draft(evidence, _headline(facts), notes=notes, advice="\n".join([*remedies, *_cards(facts)]) or None)
     step = f"step {facts.step:,}" if facts.step and facts.phase != "evaluation" else None
@@ -83,7 +83,7 @@ def _detail(part: str, size: int, facts: OutOfMemory) -> str:
     return ", ".join(f"{size_text(held)} in `{layer}`" for layer, held in shown)
 
 
-def _lines(facts: OutOfMemory) -> Iterator[Note]:
+def _lines(facts: OutOfMemory, location: Span | None) -> Iterator[Note]:
     """The user's lines that took the most. Those of the model's own state would tell nothing."""
     sizes: Counter[tuple[str, int, str]] = Counter()
     places: dict[tuple[str, int, str], Span] = {}
@@ -92,8 +92,9 @@ def _lines(facts: OutOfMemory) -> Iterator[Note]:
             key = holding.place.file, holding.place.line, holding.part
             sizes[key] += holding.size
             places.setdefault(key, holding.place)
-    for key, size in sizes.most_common(MAX_LINES):
-        if size >= _sum(facts) * NOTABLE:
+    notable = [(key, size) for key, size in sizes.most_common(MAX_LINES) if size >= _sum(facts) * NOTABLE]
+    for key, size in notable:
+        if len(notable) > 1 or location is None or key[:2] != (location.file, location.line):
             yield Note(
                 f"{size_text(size)} of {'other tensors' if key[2] == 'other' else key[2]} comes from here", places[key]
             )
@@ -148,8 +149,8 @@ def _for_activations(facts: OutOfMemory, parts: Parts, excess: float) -> Iterato
         yield f"the activations would fit with a batch of about {share:.0%} of this size{keeps}"
     else:
         yield "the activations would fit only with a far smaller batch, or shorter inputs"
-    in_forward = _sum(facts, lambda each: each.part == "activations" and each.layer and not each.is_recomputed)
-    if trains and in_forward >= parts.activations / 2:
+    in_forward = _sum(facts, lambda each: each.part == "activations" and each.layer)
+    if trains and not facts.is_checkpointed and in_forward >= parts.activations / 2:
         yield "gradient checkpointing would drop most of the activations"
     if _has_float32_weights(facts) and not _sum(facts, lambda each: each.is_autocast):
         yield f"`torch.autocast` in {_half(facts)} would make the activations up to half as large"

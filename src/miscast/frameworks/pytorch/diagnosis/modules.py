@@ -37,6 +37,10 @@ def record_of(module: Module) -> Record:
     return _records.get(module) or Record()
 
 
+def all_modules() -> list[Module]:
+    return list(_records)
+
+
 def own_parameters(module: Module) -> list[Parameter]:
     """Models override `parameters()` to choose what is trained, so it is not asked."""
     return [parameter for parameter in module._parameters.values() if parameter is not None]

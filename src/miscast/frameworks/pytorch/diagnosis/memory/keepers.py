@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from miscast.frameworks.pytorch.diagnosis import modules
 from miscast.frameworks.pytorch.virtual.memory.counting import charge_of
 from miscast.frameworks.pytorch.virtual.memory.ledger import Charge, Gpu, Ledger
 from miscast.model.facts import Keeper
@@ -66,8 +67,13 @@ def keepers_in(frames: list[Frame], gpu: Gpu, boundaries: list[Boundary]) -> tup
             keepers.append(Keeper(path, growth, held.kind))
         elif rise and sum(charge.size for charge in own if charge.born > boundaries[-2].clock) >= 2 * rise:
             keepers.append(Keeper(path, rise, held.kind, is_replaced=True))
-    files = (getattr(sys.modules.get(cls.__module__), "__file__", None) for cls in classes)
-    return tuple(keepers), sorted({absolute_path(file) for file in files if type(file) is str and IS_USER_FILE[file]})
+    return tuple(keepers), sorted(set(filter(None, map(_file_of, classes))))
+
+
+def _file_of(cls: type) -> str | None:
+    """If the class is the user's."""
+    module = sys.modules.get(cls.__module__)
+    return absolute_path(vars(module)["__file__"]) if module and _is_users(module) else None
 
 
 def _data_on(gpu: Gpu) -> Iterator[Charge]:
@@ -108,6 +114,8 @@ def _search(frames: list[Frame]) -> tuple[dict[Path, _Held], set[type]]:
     waiting: deque[tuple[Any, Path, _Held | None, int]] = deque(
         (value, (name,), None, 0) for scope in scopes for name, value in list(scope.items()) if name[:2] != "__"
     )
+    # A trainer may be all that holds the user's module.
+    waiting.extend((each, ("self",), None, 0) for each in modules.all_modules() if _file_of(type(each)))
     found: dict[Path, _Held] = {}
     seen: set[int] = set()
     classes: set[type] = set()

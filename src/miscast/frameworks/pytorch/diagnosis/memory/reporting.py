@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from miscast.frameworks.pytorch.core.calls import Function
 from miscast.frameworks.pytorch.diagnosis.memory.growth import Growth
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.memory.ledger import Charge, Gpu
+from miscast.frameworks.pytorch.virtual.memory.origins import Origin
 from miscast.frameworks.pytorch.virtual.memory.statistics import CountedMemory
 from miscast.model.evidence import Evidence
 from miscast.model.facts import Holding, OutOfMemory
@@ -43,13 +44,21 @@ def install(patches: Patches, backend: VirtualBackend) -> None:
     active.host.at_end(reporter.at_end)
 
 
+@dataclass
+class _Overflow:
+    evidence: Evidence
+    facts: OutOfMemory
+    origin: Origin
+    told: int = 0  # the peak that the finding has
+
+
 class _Reporter:
     def __init__(self, backend: VirtualBackend, memory: CountedMemory, growth: Growth) -> None:
         self._backend = backend
         self._memory, self._ledger, self._growth = memory, memory.ledger, growth
         self._process, self._recorded_at = os.getpid(), 0.0
         self._steps: Counter[int] = Counter()  # by optimizer
-        self._overflows: dict[Gpu, tuple[Evidence, int]] = {}  # that the run went on from, and the peak last told
+        self._overflows: dict[Gpu, _Overflow] = {}  # that the run went on from
 
     def make_optimizer(self, initialise: Function, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
         initialise(optimizer, *args, **kwargs)
@@ -67,35 +76,34 @@ class _Reporter:
         if os.getpid() != self._process:  # a forked child has a copy of the count
             return
         with self._ledger.lock, guard.investigating():
-            self._record(1)
+            self._record(is_final=True)
             self._growth.report(has_overflowed=bool(self._overflows))
             if active.host.settings.memory_snapshot:
                 active.host.record_snapshot(self._memory.snapshot())
 
     def may_go_on(self, charge: Charge, error: BaseException) -> bool:
         """The program gets the error if it may catch it, or if the run is not to keep going."""
-
         with guard.investigating(), tags.unseen():
             frames, gpu, settings = live_frames(), charge.gpu, active.host.settings
             is_caught = may_recover(type(error), frames, _ABOUT_MEMORY)
-            live = [*gpu.live.values(), charge]
             facts = OutOfMemory(
                 settings.card,
                 gpu.name if settings.gpus > 1 else None,
                 gpu.allocator.limit,
                 gpu.allocator.reserved.current + gpu.allocator.segment_size(charge.requested),
-                _holdings(live),
+                self._holdings([*gpu.live.values(), charge]),
                 charge.requested,
-                "evaluation" if charge.origin.is_in_eval else charge.origin.phase,
+                self._phase(charge.origin),
                 max(self._steps.values()) + 1 if self._steps else None,
                 went_on=settings.keep_going and not is_caught,
                 is_shortened=bool(settings.limits),
                 is_compiled=self._backend.has_skipped_compiling,
+                is_checkpointed=self._ledger.has_recomputed,
             )
             evidence = Evidence(facts, "allocate", user_stack(frames), message=str(error))
             goes_on = active.host.judge(evidence, error) is not None
             if goes_on:
-                self._overflows[gpu] = evidence, 0
+                self._overflows[gpu] = _Overflow(evidence, facts, charge.origin)
             if not is_caught:
                 self._growth.report(has_overflowed=True)
             return goes_on
@@ -104,41 +112,51 @@ class _Reporter:
     def _record_if_due(self) -> None:
         if time.monotonic() - self._recorded_at > SECONDS_BETWEEN_RECORDS and os.getpid() == self._process:
             with self._ledger.lock, guard.investigating():
-                self._record(NOTABLE_GROWTH)
+                self._record(is_final=False)
             self._recorded_at = time.monotonic()
 
-    def _record(self, notable_growth: float) -> None:
+    def _record(self, is_final: bool) -> None:
         for gpu in self._ledger.gpus.values():
             if gpu.peak:
                 active.host.record_memory(gpu.summary())
-        for gpu, (evidence, told) in self._overflows.items():
-            if gpu.peak > told * notable_growth:
-                need: dict[str, Any] = {"reserved": gpu.peak_reserved, "holdings": _holdings(gpu.at_peak())}
-                active.host.revise(replace(evidence, facts=replace(evidence.facts, **need)))
-                self._overflows[gpu] = evidence, gpu.peak
+        for gpu, overflow in self._overflows.items():
+            if is_final or gpu.peak > overflow.told * NOTABLE_GROWTH:
+                facts = replace(
+                    overflow.facts,
+                    reserved=gpu.peak_reserved,
+                    holdings=self._holdings(gpu.at_peak()),
+                    phase=self._phase(overflow.origin),
+                    is_checkpointed=self._ledger.has_recomputed,
+                )
+                active.host.revise(replace(overflow.evidence, facts=facts))
+                overflow.told = gpu.peak
 
+    def _phase(self, origin: Origin) -> str | None:
+        return "evaluation" if self._evaluates(origin) else origin.phase
 
-def _holdings(charges: list[Charge]) -> tuple[Holding, ...]:
+    def _evaluates(self, origin: Origin) -> bool:
+        """Programs also train a model that is in evaluation mode."""
+        return origin.is_in_eval and origin.phase == "forward" and origin not in self._ledger.trained_in_eval
 
-    sizes: Counter[tuple[Any, ...]] = Counter()
-    for charge in charges:
-        chain = charge.link
-        is_loaded = chain is not None and chain.how is How.LOADED
-        is_float32 = charge.part == "parameters" and chain is not None and chain.dtype is torch.float32
-        is_temporary = charge.origin.phase == "update" and not charge.is_state
-        sizes[charge.origin, charge.part, is_loaded, is_temporary, is_float32] += charge.size or charge.requested
-    return tuple(
-        Holding(
-            size,
-            part,
-            origin.site and tighten(span_of(origin.site)),
-            origin.layer,
-            is_loaded,
-            is_temporary,
-            origin.is_in_eval and origin.has_gradients,
-            origin.is_autocast,
-            origin.phase == "backward",
-            is_float32,
+    def _holdings(self, charges: list[Charge]) -> tuple[Holding, ...]:
+        sizes: Counter[tuple[Origin, str, bool, bool, bool]] = Counter()
+        for charge in charges:
+            chain = charge.link
+            is_loaded = chain is not None and chain.how is How.LOADED
+            is_float32 = charge.part == "parameters" and chain is not None and chain.dtype is torch.float32
+            is_temporary = charge.origin.phase == "update" and charge.part == "optimizer" and not charge.is_state
+            sizes[charge.origin, charge.part, is_loaded, is_temporary, is_float32] += charge.size or charge.requested
+        return tuple(
+            Holding(
+                size,
+                part,
+                origin.site and tighten(span_of(origin.site)),
+                origin.layer,
+                is_loaded=is_loaded,
+                is_temporary=is_temporary,
+                records_in_eval=origin.has_gradients and self._evaluates(origin),
+                is_autocast=origin.is_autocast,
+                is_float32=is_float32,
+            )
+            for (origin, part, is_loaded, is_temporary, is_float32), size in sizes.items()
         )
-        for (origin, part, is_loaded, is_temporary, is_float32), size in sizes.items()
-    )

@@ -99,7 +99,7 @@ class Counting:
                     storage._miscast_charge = ledger.charge_later(*entry, heir_of=charges[0])
                 else:
                     storage._miscast_charge = (ledger.charge_later if may_move else ledger.charge)(*entry)
-        if is_backward and traits.may_store_a_gradient and type(_running_node()).__name__ == "AccumulateGrad":
+        if is_backward and traits.may_store_a_gradient and _is_storing_a_gradient():
             mark(outputs, "gradients")
         return gpu
 
@@ -124,7 +124,9 @@ class Counting:
         gpu = charges[0].gpu
         for operand in unplaced if operator._opname != "copy_" else ():  # a factory made them inside C++
             if operand.dim() and (storage := _storage(operand))._miscast_charge is None:
-                self._charge_again(storage, gpu)
+                charge = self._charge_again(storage, gpu)
+                if _is_storing_a_gradient():  # in a bucket of DDP's
+                    charge.part = "gradients"
         return gpu, charges
 
     def _linked(self, storage: Any, chain: Link | None) -> None:
@@ -204,6 +206,10 @@ def _traits_of(operator: Any) -> _Traits:
         copies=name in ("_to_copy", "clone"),
         may_store_a_gradient=name in ("detach", "clone", "copy_", "add"),
     )
+
+
+def _is_storing_a_gradient() -> bool:
+    return type(_running_node()).__name__ == "AccumulateGrad"
 
 
 def _own_storage(tensor: Tensor) -> Any:

@@ -13,7 +13,7 @@ from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.memory.allocator import Allocator, Block
 from miscast.frameworks.pytorch.virtual.memory.history import History, Stack
-from miscast.frameworks.pytorch.virtual.memory.origins import Origin
+from miscast.frameworks.pytorch.virtual.memory.origins import Origin, is_in_backward
 from miscast.model.memory import GpuMemory, Parts
 from miscast.model.sizes import GIB, KIB, MIB
 
@@ -109,6 +109,8 @@ class Ledger:
         self.history = History()
         self.lock = threading.RLock()
         self.settings = ""  # for the allocators, from the program
+        self.has_recomputed = False  # a module has run in a backward pass, as under checkpointing
+        self.trained_in_eval: set[Origin] = set()  # a backward pass used what these made in evaluation mode
         self.clock = 0  # counts allocations
         self.on_peak: Callable[[Gpu], None] = lambda gpu: None
         self.may_go_on: Callable[[Charge, BaseException], bool] = lambda charge, error: False
@@ -174,6 +176,8 @@ class Ledger:
             block = gpu.allocator.allocate(charge.requested, regardless=True)
         assert block is not None
         self.clock += 1
+        if charge.origin.layer and charge.origin.phase == "backward":
+            self.has_recomputed = True
         charge.block, charge.size, charge.born = block, block.size, self.clock
         self.history.add(gpu.index, "alloc", block.address, charge.requested, charge.stack)
         if gpu.add(charge):
@@ -193,6 +197,8 @@ class Ledger:
     def _free(self, charge: Charge) -> None:
         if (block := charge.block) is not None:
             charge.block = None
+            if charge.origin.is_in_eval and is_in_backward():
+                self.trained_in_eval.add(charge.origin)
             for action in ("free_requested", "free_completed") if self.history.is_on else ():
                 self.history.add(charge.gpu.index, action, block.address, charge.requested, charge.stack)
             charge.gpu.remove(charge)

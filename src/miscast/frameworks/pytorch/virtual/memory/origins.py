@@ -95,8 +95,8 @@ def _running_modules(frame: FrameType | None) -> list[Module]:
 
 def _group(path: str, module: Module) -> str:
     """Repeated layers go together, as in `layers.*.mlp`. One that only has a number goes by its class."""
-    names = ["*" if name.isdigit() else name for name in path.split(".") if name]
+    names = ["*" if name.isdigit() else name for name in path.split(".") if name[:1] not in ("", "_")]
     if set(names) <= {"*"}:
         return type(module).__name__
     repeated = [at for at, name in enumerate(names[:-1]) if name == "*" and names[at + 1] != "*"]
-    return ".".join(names[: repeated[-1] + 2] if repeated else names)
+    return ".".join(names[max(names.index("*") - 2, 0) : repeated[-1] + 2] if repeated else names[-3:])
