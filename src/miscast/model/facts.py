@@ -11,6 +11,7 @@ from miscast.model.contracts import Contract
 from miscast.model.operands import Damage
 from miscast.model.places import Span
 
+Unit = Literal["batch", "step", "round"]
 Holds = Literal["tensors", "integers", "numbers", "numerals", "text", "sequences"]
 
 
@@ -261,7 +262,7 @@ class MemoryGrowth(Facts):
     card: Card
     capacity: int
     allocated: int
-    unit: Literal["batch", "step"]
+    unit: Unit
     seen: int  # how many of those have passed
     keepers: tuple[Keeper, ...]
     loops: tuple[Loop, ...]  # innermost first

@@ -245,6 +245,17 @@ def test_bounded_growth_is_no_finding(check, name):
     assert (outcome.status, outcome.findings) == (0, []), outcome.stderr
 
 
+def test_a_leak_in_a_loop_with_no_loader_is_named_when_it_fills_the_card(check):
+    outcome = check("""
+        tokens, total, losses = torch.zeros(1280, 512, dtype=torch.long), 0, []
+        for start in range(0, len(tokens), 16):
+            loss = model(tokens[start : start + 16].cuda()).square().mean()
+            losses.append(loss.detach())
+            total = total + loss  # here
+    """)
+    assert sorted(places(outcome)) == [("memory-growth", *outcome.marked), ("out-of-memory", outcome.marked[0] - 2)]
+
+
 def test_a_leak_that_fills_the_card_is_named_beside_the_error(miscast, write):
     write("train.py", SETUP + dedent(LEAKS["a list of outputs"]))
     outcome = miscast("run", "--dry", "--memory", "1GiB", "train.py")

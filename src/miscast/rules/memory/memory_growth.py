@@ -7,7 +7,7 @@ from math import ceil
 from miscast.model.evidence import Evidence
 from miscast.model.facts import Keeper, MemoryGrowth
 from miscast.model.findings import Label, Note
-from miscast.model.memory import fit_of
+from miscast.model.memory import MARGIN, fit_of
 from miscast.model.sizes import size_text
 from miscast.model.verdicts import Verdict
 from miscast.rules.rule import Rule
@@ -40,7 +40,7 @@ def _verdict_on(keeper: Keeper, evidence: Evidence, facts: MemoryGrowth) -> Verd
     rounds = min(inner.rounds or HORIZON, HORIZON) if is_open else _rounds(uses, facts)
     done = inner.done or facts.seen
     in_the_end = facts.allocated + per_round * max(rounds - done, 0)
-    if fit_of(round(in_the_end), facts.capacity) == "fits":
+    if fit_of(round(in_the_end), facts.capacity) == "fits" or per_round * rounds < facts.capacity * MARGIN:
         return None
     name, unit = ".".join(keeper.path), facts.unit if per_round == keeper.growth else "round"
     units = unit + ("es" if unit == "batch" else "s")

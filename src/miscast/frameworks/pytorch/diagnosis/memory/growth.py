@@ -1,14 +1,20 @@
-"""Notices memory that outlives the round of a loop that made it. A round is a loader's batch or an optimizer's step."""
+"""Notices memory that outlives the round of a loop that made it.
+
+A round is a loader's batch or an optimizer's step. No limit cuts a loop that has neither, so there a round is a call of
+a model, and it is looked at only when the memory has run out.
+"""
 
 from collections import deque
-from typing import Any, Literal
+from typing import Any, get_args
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
+from torch.utils.weak import WeakIdKeyDictionary
 
 from miscast.frameworks.common import active, guard
 from miscast.frameworks.common.patches import Patches
@@ -16,9 +22,10 @@ from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.diagnosis import loaders
 from miscast.frameworks.pytorch.diagnosis.memory.keepers import Boundary, keepers_in, may_be_leaked
 from miscast.frameworks.pytorch.virtual.memory.ledger import Gpu, Ledger
+from miscast.frameworks.pytorch.virtual.memory.origins import Origins, is_module_call
 from miscast.model.evidence import Evidence
-from miscast.model.facts import MemoryGrowth
-from miscast.source.frames import live_frames, user_stack
+from miscast.model.facts import MemoryGrowth, Unit
+from miscast.source.frames import Frame, live_frames, user_stack
 from miscast.source.loops import running_loops
 from miscast.source.positions import span_of
 
@@ -31,15 +38,21 @@ class _Rounds:
         self.boundaries: deque[Boundary] = deque(maxlen=MOST_BOUNDARIES)
         self.suspect: object = None  # its key among the suspects
 
+    def begin(self, ledger: Ledger) -> None:
+        self.begun += 1
+        self.boundaries.append(Boundary.now(ledger))
+
 
 class Growth:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._rounds: WeakKeyDictionary[Any, _Rounds] = WeakKeyDictionary()  # by loader's iterator, or optimizer
         self._suspects: dict[object, tuple[Evidence, MemoryGrowth]] = {}  # by the unit and the place
+        self._calls: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
         self._told: set[str] = set()  # the keepers' names
 
-    def install(self, patches: Patches) -> None:
+    def install(self, patches: Patches, origins: Origins) -> None:
+        origins.on_call = self._before_call
         patches.set(loaders, "before_batch", self._before_batch)
         patches.on_undo(register_optimizer_step_pre_hook(self._before_step).remove)
 
@@ -48,11 +61,21 @@ class Growth:
         if not (has_overflowed or active.host.settings.limits):
             return
         suspects, self._suspects = self._suspects, {}
-        for evidence, facts in sorted(suspects.values(), key=lambda each: each[1].unit != "batch"):
+        for evidence, facts in sorted(suspects.values(), key=lambda each: get_args(Unit).index(each[1].unit)):
             names = {keeper.path[-1] for keeper in facts.keepers}
             if not names <= self._told:  # a loop over a loader that steps is seen twice
                 self._told |= names
                 active.host.judge(evidence)
+
+    def look_at_calls(self, gpu: Gpu) -> None:
+        frames = live_frames()
+        outermost = max((at for at, each in enumerate(frames) if is_module_call(each.frame)), default=0)
+        for rounds in list(self._calls.values()):
+            if rounds.begun >= FEWEST_BOUNDARIES:
+                self._look(gpu, rounds, "round", frames[outermost:])
+
+    def _before_call(self, model: Module) -> None:
+        self._calls.setdefault(model, _Rounds()).begin(self._ledger)
 
     def _before_batch(self, iterator: Any, position: int) -> None:
         if position == 0:
@@ -63,28 +86,28 @@ class Growth:
         if not torch.compiler.is_dynamo_compiling():
             self._begin_round(optimizer, "step")
 
-    def _begin_round(self, owner: Any, unit: Literal["batch", "step"]) -> None:
+    def _begin_round(self, owner: Any, unit: Unit) -> None:
         ledger = self._ledger
         if not ledger.gpus or guard.state.busy:
             return
         ledger.settle()
         with ledger.lock, guard.investigating(), tags.unseen():
             rounds = self._rounds.setdefault(owner, _Rounds())
-            rounds.begun += 1
-            rounds.boundaries.append(Boundary.now(ledger))
+            rounds.begin(ledger)
             if rounds.begun < FEWEST_BOUNDARIES or (rounds.begun > FEWEST_BOUNDARIES and rounds.begun.bit_count() > 1):
                 return  # a look is costly, so they grow rarer
             self._suspects.pop(rounds.suspect, None)
             for gpu in ledger.gpus.values():
-                if may_be_leaked(gpu, list(rounds.boundaries)):
-                    self._look(gpu, rounds, owner, unit)
+                self._look(gpu, rounds, unit, live_frames(), owner if unit == "batch" else None)
 
-    def _look(self, gpu: Gpu, rounds: _Rounds, owner: Any, unit: Literal["batch", "step"]) -> None:
-        frames, boundaries = live_frames(), list(rounds.boundaries)
+    def _look(self, gpu: Gpu, rounds: _Rounds, unit: Unit, frames: list[Frame], iterator: Any = None) -> None:
+        boundaries = list(rounds.boundaries)
+        if not may_be_leaked(gpu, boundaries):
+            return
         keepers, classes_files = keepers_in(frames, gpu, boundaries)
         if not keepers:
             return
-        loops = running_loops(frames, _length, loaders.whole_length(owner) if unit == "batch" else None)
+        loops = running_loops(frames, _length, None if iterator is None else loaders.whole_length(iterator))
         stack = user_stack(frames)
         sites = {charge.origin.site for charge in gpu.live.values() if charge.born > boundaries[0].clock}
         files = [*(span.file for span in stack), *classes_files, *(span_of(site).file for site in sites if site)]

@@ -21,6 +21,7 @@ from miscast.source.frames import Frame, stored_attributes
 from miscast.source.ownership import IS_USER_FILE, absolute_path
 
 MAX_DEPTH, MAX_OBJECTS, MAX_ITEMS, MAX_NODES = 6, 100_000, 4096, 200_000
+MAX_ROUNDS = 1_000_000  # growth that needs more to fill the card is not worth a search
 _NOT_SEARCHED = (str, bytes, int, float, type, type(None), FunctionType, Optimizer)
 Path = tuple[str, ...]
 
@@ -47,7 +48,7 @@ class _Held:
 
 
 def may_be_leaked(gpu: Gpu, boundaries: list[Boundary]) -> bool:
-    return bool(_least_per_round(_data_on(gpu), boundaries) or _least_rise(gpu, boundaries))
+    return max(_least_per_round(_data_on(gpu), boundaries), _least_rise(gpu, boundaries)) > gpu.capacity / MAX_ROUNDS
 
 
 def keepers_in(frames: list[Frame], gpu: Gpu, boundaries: list[Boundary]) -> tuple[tuple[Keeper, ...], list[str]]:

@@ -36,7 +36,7 @@ def install(patches: Patches, backend: VirtualBackend) -> None:
     memory = backend.memory
     assert isinstance(memory, CountedMemory)
     growth = Growth(memory.ledger)
-    growth.install(patches)
+    growth.install(patches, memory.origins)
     reporter = _Reporter(backend, memory, growth)
     memory.ledger.on_peak, memory.ledger.may_go_on = reporter.on_peak, reporter.may_go_on
     patches.wrap(Optimizer, "__init__", reporter.make_optimizer)
@@ -105,6 +105,7 @@ class _Reporter:
             if goes_on:
                 self._overflows[gpu] = _Overflow(evidence, facts, charge.origin)
             if not is_caught:
+                self._growth.look_at_calls(gpu)
                 self._growth.report(has_overflowed=True)
             return goes_on
         return False
@@ -150,7 +151,7 @@ class _Reporter:
             Holding(
                 size,
                 part,
-                origin.site and tighten(span_of(origin.site)),
+                tighten(span_of(origin.site)) if origin.site else None,
                 origin.layer,
                 is_loaded=is_loaded,
                 is_temporary=is_temporary,

@@ -38,8 +38,8 @@ class _Traits(NamedTuple):
 
 
 class Counting:
-    def __init__(self, ledger: Ledger, workspaces: Workspaces) -> None:
-        self._ledger, self._workspaces, self._origins = ledger, workspaces, Origins()
+    def __init__(self, ledger: Ledger, workspaces: Workspaces, origins: Origins) -> None:
+        self._ledger, self._workspaces, self._origins = ledger, workspaces, origins
 
     def install(self, patches: Patches) -> None:
         patches.set(torch.UntypedStorage, "_miscast_charge", None)

@@ -1,14 +1,16 @@
 """What the program was doing when it took some memory."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from types import FrameType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from weakref import ref
 
 import torch
 from torch.nn import Module
 from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
 
 from miscast.source.frame_locals import locals_of
 from miscast.source.ownership import IS_USER_FILE
@@ -30,6 +32,10 @@ class Origin(NamedTuple):
     is_autocast: bool = False
 
 
+def is_module_call(frame: FrameType) -> bool:
+    return frame.f_code is _CALL
+
+
 def is_in_backward() -> bool:
     return _backward_pass() >= 0
 
@@ -37,6 +43,9 @@ def is_in_backward() -> bool:
 class Origins:
     def __init__(self) -> None:
         self._layers: dict[int, tuple[ref[Module], str, ref[Module]]] = {}  # by id: the module, its group, its model
+        self._first_layers: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._last_layer = 0
+        self.on_call: Callable[[Module], None] = lambda model: None  # of a whole model
 
     def here(self) -> Origin:
         site, inner = None, None
@@ -73,7 +82,12 @@ class Origins:
                 if (known := self._layers.get(id(module))) and known[0]() is module:
                     break
         assert known is not None
-        return known[1], known[2]()
+        if (model := known[2]()) is not None and id(module) != self._last_layer:
+            self._last_layer = id(module)
+            # A hook would tell of a call too, but would take every module off PyTorch's fast path.
+            if self._first_layers.setdefault(model, id(module)) == id(module) and not is_in_backward():
+                self.on_call(model)
+        return known[1], model
 
     def _name_parts(self, model: Module) -> None:
         known = self._layers.get(id(model))

@@ -12,13 +12,14 @@ from miscast.frameworks.pytorch.virtual.device.memory import Memory
 from miscast.frameworks.pytorch.virtual.memory import choices
 from miscast.frameworks.pytorch.virtual.memory.counting import Counting
 from miscast.frameworks.pytorch.virtual.memory.ledger import Gpu, Ledger
+from miscast.frameworks.pytorch.virtual.memory.origins import Origins
 from miscast.frameworks.pytorch.virtual.memory.workspaces import Workspaces
 
 
 class CountedMemory(Memory):
     def __init__(self, devices: Devices, layer: Layer) -> None:
         super().__init__(devices)
-        self._layer, self.ledger = layer, Ledger(devices.profile)
+        self._layer, self.ledger, self.origins = layer, Ledger(devices.profile), Origins()
         self._workspaces = Workspaces(self.ledger, devices.profile.capability)
         self._keeps_history = active.host.settings.memory_snapshot  # whatever the program asks for
 
@@ -42,7 +43,7 @@ class CountedMemory(Memory):
         patches.set(torch.cuda, "device_memory_used", _used)
         if self._keeps_history:
             self.ledger.history.start()
-        counting = Counting(self.ledger, self._workspaces)
+        counting = Counting(self.ledger, self._workspaces, self.origins)
         counting.install(patches)
         is_dry = active.host.settings.dry
         choices.install(patches, self._layer, self._devices.profile.capability, None if is_dry else counting.borrow)
