@@ -48,7 +48,7 @@ class Growth:
         self._ledger = ledger
         self._rounds: WeakKeyDictionary[Any, _Rounds] = WeakKeyDictionary()  # by loader's iterator, or optimizer
         self._suspects: dict[object, tuple[Evidence, MemoryGrowth]] = {}  # by the unit and the place
-        self._calls: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._calls: Any = WeakIdKeyDictionary()
         self._told: set[str] = set()  # the keepers' names
 
     def install(self, patches: Patches, origins: Origins) -> None:

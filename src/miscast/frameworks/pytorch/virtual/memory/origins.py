@@ -43,7 +43,7 @@ def is_in_backward() -> bool:
 class Origins:
     def __init__(self) -> None:
         self._layers: dict[int, tuple[ref[Module], str, ref[Module]]] = {}  # by id: the module, its group, its model
-        self._first_layers: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._first_layers: Any = WeakIdKeyDictionary()
         self._last_layer = 0
         self.on_call: Callable[[Module], None] = lambda model: None  # of a whole model
 
@@ -77,8 +77,8 @@ class Origins:
         module = locals_of(frame)["self"]
         known = self._layers.get(id(module))
         if known is None or known[0]() is not module:
-            for model in _running_modules(frame):
-                self._name_parts(model)
+            for outer in _running_modules(frame):
+                self._name_parts(outer)
                 if (known := self._layers.get(id(module))) and known[0]() is module:
                     break
         assert known is not None
