@@ -67,6 +67,32 @@ PROGRAMS = {
         "gains = np.zeros_like([1, 2])\ngains[0] = 0.9\nprint(torch.from_numpy(gains).mean())",
         [],
     ),
+    "fractions that took the dtype of integers": (
+        "links = torch.eye(2).long()\nshare = (1 / (links.sum(1) + 1)).type_as(links)\nprint((links * share).mean())",
+        [],
+    ),
+    "a mask of what to keep, for a layer that wants the opposite": (
+        "words, mask = torch.ones(2, 2), (torch.tensor([4, 0]) != 0).long()\n"
+        "print(torch.nn.MultiheadAttention(2, 1)(words, words, words, key_padding_mask=mask))",
+        [],
+    ),
+    "ratings that a constructor truncated": (
+        "stars = torch.LongTensor([4.5, 0.5])\nprint(stars.mean(), stars * 2)",
+        [],
+    ),
+    "lengths that are halved": ("lengths = torch.tensor([5, 8])\nlengths /= 2\nprint(lengths)", []),
+    "times that were rounded before they were subtracted": (
+        "times = torch.tensor([1.7e9, 1.7e9 + 1, 1.7e9 + 3])\nprint(net.double()(times.diff().to(device)))",
+        [],
+    ),
+    "samples whose squares would wrap if they were louder": (
+        "audio = torch.tensor([3, 9], dtype=torch.int16)\nprint(audio.pow(2).mean())",
+        ["audio = torch.tensor([3, 9], dtype=torch.int16).float()"],
+    ),
+    "dates that were rounded before they became indices": (
+        "days = torch.Tensor([20240101, 20240103]) - 20240100\nprint(torch.arange(9)[days])",
+        [],
+    ),
     "masks that never overlap": (
         "a, b = torch.eye(2) > 0\nprint((a + b).mean())",
         ["print((a + b).float().mean())"],
@@ -160,3 +186,8 @@ def test_the_patch_is_right_or_there_is_none(added, program, wanted):
 @pytest.mark.parametrize(("later", "is_fixed"), [("y", False), ("other", True)])
 def test_labels_are_not_cast_if_a_short_run_missed_one_of_their_sources(added, later, is_fixed):
     assert bool(added(LABELS.format(later=later), "--max-steps", "2")) == is_fixed
+
+
+def test_the_early_cast_is_made_on_request(added):
+    program = "a, b = torch.ones(2, 3)\nvotes = a > 0\nvotes += b > 0\nprint(votes.mean())"
+    assert added(program, "--unsafe") == ["votes = (a > 0).float()"]

@@ -14,7 +14,7 @@ from miscast.fix.proof import Objection, Step, identity, same_cause
 from miscast.fix.references import Weighing
 from miscast.fix.trials import Trial
 from miscast.model.findings import Finding, Fix, Grade, Note, Report
-from miscast.model.places import Edit
+from miscast.model.places import Edit, Span
 from miscast.source.edits import EditError
 
 MAX_RUNS = 24
@@ -58,6 +58,7 @@ class Search:
         self._trials: dict[tuple[Patch, bool, bool], Trial] = {}
         self._rejected: dict[tuple[object, ...], str] = {}
         self._spoiling: dict[tuple[Edit, ...], str] = {}  # edits that change results, whichever fault they are for
+        self._left_as_it_was: dict[tuple[object, ...], Span] = {}
         self._last_dropped = ""  # two spellings of one edit often fail alike
         self._best: _Progress | None = None
         self._is_same_on_cpu = False
@@ -176,7 +177,8 @@ class Search:
             if references.is_whole(trial) and (objection := self._objection_to(step, exposure)):
                 self._reject([step], objection.reason)
                 continue
-            costs[step] = (step.fix.grade is Grade.UNSAFE, exposure.count)
+            unseen = 0 if step.fix.edits == step.fault.early_cast else exposure.count  # its readers are meant to see it
+            costs[step] = (step.fix.grade is Grade.UNSAFE, unseen)
             if not any(costs[step]):
                 break
         return min(costs, key=costs.__getitem__, default=None)
@@ -184,6 +186,7 @@ class Search:
     def _objection_to(self, step: Step, exposure: Exposure) -> Objection | None:
         if self._unsafe or not exposure.unreached:
             return None
+        self._left_as_it_was.setdefault(identity(step.fault), exposure.unreached[0])
         place = f"{os.path.basename(exposure.unreached[0].file)}:{exposure.unreached[0].line}"
         return Objection(f"it could break the code at {place}, which no run reached", (step,))
 
@@ -273,7 +276,9 @@ class Search:
         for fault in (fault for trial in best.trials for fault in proof.faults_of(trial)):
             key = identity(fault)
             if key in proven:
-                findings.setdefault(key, replace(_cured(fault), fixes=(proven[key],)))
+                cured, left = _cured(fault), self._left_as_it_was.get(key)
+                warned = [Note("no run reached this, and it may need an edit too", left)] if left else []
+                findings.setdefault(key, replace(cured, fixes=(proven[key],), notes=(*cured.notes, *warned)))
             elif not any(same_cause(fault, other) for other in remaining):
                 findings.setdefault(key, replace(_cured(fault), fixes=(), advice=None))
             elif any(key == identity(other) for other in remaining):
@@ -302,7 +307,8 @@ def _cured(fault: Finding) -> Finding:
 
 
 def _key(fault: Finding, fix: Fix) -> tuple[object, ...]:
-    return identity(fault), fix.edits
+    """An early cast that was dropped for changing the results is still on offer as an edit that is meant to."""
+    return identity(fault), fix.edits, fix.grade is Grade.UNSAFE and fix.edits == fault.early_cast
 
 
 def _needs_whole_reference(step: Step) -> bool:

@@ -31,6 +31,7 @@ _LACKING = {
 _POP_TAKES = {"ModuleList": 1, "ModuleDict": 1, "ParameterDict": 1}
 _REFILLING = ("append", "extend", "insert", "update", "setdefault", "pop", "popitem", "remove", "clear")
 _UPDATING = re.compile(r"(_foreach_)?(copy|lerp|mul|add|sub|addcmul|set)_|load_state_dict")
+_CLIPPING = ("clamp", "clip", "renorm", "normalize")
 _GIVING_PARTS = re.compile(r".*(parameters|modules|children)|state_dict|reversed")
 _SETTING_UP = re.compile(r"init|reset")
 _GIVING_TENSORS = CONVERSIONS | {"detach", "clone", "contiguous", "view", "unsqueeze", "new_zeros", "new_ones"}
@@ -71,7 +72,22 @@ class Attribute:
             return True
         handed = (hop.code for hop in hops if hop.binding is not None)
         is_trained = any(callee_name(code.node) in _TRAINING for code in self._program)
-        return not is_trained or any(map(self._reaches_an_optimizer, (self._binding.target, *handed)))
+        return (
+            not is_trained
+            or self.gets_no_gradient()
+            or any(map(self._reaches_an_optimizer, (self._binding.target, *handed)))
+        )
+
+    def gets_no_gradient(self) -> bool:
+        """Whether the layers are only ever used under `no_grad`."""
+        uses = [use for use in self._uses if not _is_set_up(use)]
+        guards = (
+            [getattr(each.node, "items", getattr(each.node, "decorator_list", [])) for each in use.ancestors()]
+            for use in uses
+        )
+        return bool(uses) and all(
+            any("no_grad" in ast.unparse(guard) for each in around for guard in each) for around in guards
+        )
 
     def is_listed_by_hand(self) -> bool:
         """Whether the program gathers the weights itself, for an optimizer or a penalty, and they could count twice."""
@@ -207,7 +223,8 @@ def _updates_weights(read: Read) -> bool:
             iter(filter(None, [receiver(read.by), *arguments(read.by)])), None
         )
     is_refilled = isinstance(node, ast.Subscript) or isinstance(getattr(node, "value", None), ast.List)
-    return read.writes and not is_refilled
+    is_clipped = callee_name(getattr(read.by.statement.node, "value", None) or node) in _CLIPPING
+    return read.writes and not is_refilled and not is_clipped
 
 
 def _is_set_up(code: Code) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +21,8 @@ from miscast.source.syntax import argument, called_import, callee_name, receiver
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
 _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
+_INVERTS = re.compile(r"==|>=|\.eq\(|~|1 - |triu|logical_not|pad")
+_KEEPS = re.compile(r"!=|\.ne\(|tril|attention_mask")
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
@@ -40,12 +43,13 @@ def behind(cast: Cast) -> HiddenBug | None:
     checks = (
         _mask_or_indices,
         _flags_as_a_bias,
+        _mask_of_what_to_keep,
         _ids_in_a_float,
-        _ids_reduced_in_a_float,
+        _fractions_against_labels,
         _truncated_mean,
         _truncated_earlier,
         _unscaled_pixels,
-        _halved_counter,
+        _halved_count,
         _lossy,
     )
     return next((bug for check in checks if (bug := check(cast))), None)
@@ -86,6 +90,20 @@ def _flags_as_a_bias(cast: Cast) -> HiddenBug | None:
     return HiddenBug(explanation, "make it bool, and check whether True means keep or hide in this call", fixes, True)
 
 
+def _mask_of_what_to_keep(cast: Cast) -> HiddenBug | None:
+    """A tokenizer marks the real tokens, and PyTorch's attention layers take True for those to ignore."""
+    use = routes.use_of(cast.operand)
+    if use is None or cast.dtype != "bool" or "canonical_mask" not in cast.evidence.operation:
+        return None
+    hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: isinstance(hop.code.node, ast.Compare))
+    way = " ".join(hop.code.text for hop in hops)
+    if _INVERTS.search(way) and not _KEEPS.search(way):
+        return None
+    fixes = [Fix("mark what is to be ignored", rewrites.append(use, ".eq(0)"))]
+    explanation = "its ones may mark what to keep, and here True means ignore"
+    return HiddenBug(explanation, "give a bool mask that is True where attention must not go", fixes, True)
+
+
 def _truncated_mean(cast: Cast) -> HiddenBug | None:
     """TensorFlow's mean of integers is an integer."""
     if not (dtypes.is_integer(cast.operand.dtype) and dtypes.is_float(cast.dtype)):
@@ -121,20 +139,14 @@ def _ids_in_a_float(cast: Cast) -> HiddenBug | None:
     return HiddenBug(explanation, "keep ids as integers, and cast only the floating-point tensors", fixes, is_intact)
 
 
-def _ids_reduced_in_a_float(cast: Cast) -> HiddenBug | None:
-    """What is left after `%` is small, and says nothing of whether the ids before it were rounded."""
-    origin = cast.origin
-    if origin is None or origin.step.how not in (How.CONVERTED, How.CAST):
+def _fractions_against_labels(cast: Cast) -> HiddenBug | None:
+    values = cast.anchor.values if cast.anchor else None
+    if "equal" not in cast.evidence.operation.lower() or values is None or values.whole:
         return None
-    is_reduced = any(isinstance(getattr(hop.code.node, "op", None), ast.Mod) for hop in origin.route)
-    if not (is_reduced and dtypes.is_float(cast.operand.dtype) and dtypes.is_integer(cast.dtype)):
+    if dtypes.is_float(cast.operand.dtype):
         return None
-    fixes = [
-        replace(fix, grade=Grade.IF_SAME)
-        for fix in replace(cast, origin=replace(origin, route=origin.route[:1])).at_origin()
-    ]
-    explanation = f"`%` was taken in {cast.operand.dtype}, which rounds large whole numbers first"
-    return HiddenBug(explanation, "keep ids as integers from the start", fixes, True)
+    explanation = f"the other side holds fractions such as {values.fraction:.4g}, which equal no whole number"
+    return HiddenBug(explanation, "apply a threshold or `argmax` before the comparison")
 
 
 def _truncated_earlier(cast: Cast) -> HiddenBug | None:
@@ -166,20 +178,20 @@ def _steps_before(cast: Code | None) -> list[ast.AST]:
     return [hop.code.node for hop in Tracer().back_from(source, stop=lambda hop: bool(hop.path))] if source else []
 
 
-def _halved_counter(cast: Cast) -> HiddenBug | None:
-    """Integers that were declared as such, and come back divided by a whole number, may be meant to stay integers."""
-    divided, made = code_at(cast.anchor.span) if cast.anchor else None, cast.origin.code if cast.origin else None
+def _halved_count(cast: Cast) -> HiddenBug | None:
+    """Integers that are halved and take their own place again, as lengths do, may be meant to stay integers."""
+    if not dtypes.is_integer(cast.operand.dtype) or cast.operand.dtype == "uint8":
+        return None
+    is_carried = cast.evidence.framework == "jax" and cast.anchor is not None
+    divided = code_at(cast.anchor.span if cast.anchor and is_carried else cast.evidence.location)
     node = divided.node if divided else None
-    is_halved = (
-        isinstance(node, ast.BinOp)
-        and isinstance(node.op, ast.Div)
-        and isinstance(getattr(node.right, "value", None), int)
-    )
-    is_declared = made is not None and cast.origin is not None and cast.origin.step.how is How.CAST
-    if not (is_halved and is_declared and dtypes.is_integer(cast.operand.dtype) and cast.evidence.framework == "jax"):
+    if not isinstance(node, ast.BinOp if is_carried else ast.AugAssign) or not isinstance(node.op, ast.Div):
+        return None
+    if ast.unparse(node.right if isinstance(node, ast.BinOp) else node.value) != "2":
         return None
     fixes = [fix.at_most(Grade.UNSAFE) for fix in cast.fixes()]
-    return HiddenBug("`/` gives floats, even of integers", "divide with `//` if it is to stay an integer", fixes, True)
+    advice = "divide with `//` if it is to stay an integer, or else make it a float from the start"
+    return HiddenBug("`/` gives floats, even of integers", advice, fixes, True)
 
 
 def _unscaled_pixels(cast: Cast) -> HiddenBug | None:

@@ -53,7 +53,8 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
     grade = Grade.TRAINS if _is_built_to_be_trained(gap, binding) else Grade.IF_SAME
     requires_grad = held.requires_grad
     if gap.of != "tensors" and (
-        attribute.is_updated_by_hand() or (gap.of == "modules" and attribute.is_listed_by_hand())
+        attribute.is_updated_by_hand()
+        or (gap.of == "modules" and (attribute.is_listed_by_hand() or attribute.gets_no_gradient()))
     ):
         grade = Grade.UNSAFE
     if gap.holds in ("list", "dict") and gap.of != "tensors":
@@ -106,7 +107,7 @@ def _is_built_to_be_trained(gap: Gap, binding: Binding) -> bool:
     if FROZEN.search(gap.attribute):
         return False
     if gap.holds == "tensor":
-        return "requires_grad" in binding.value.text
+        return "requires_grad" in binding.value.text or f"{binding.target.text}.requires_grad" in owner.text
     holders = {binding.target.text, *filter(None, [dotted_name(binding.value.node)])}
     parts = [] if len(holders) > 1 else [binding.value]
     for code in owner.walk():
