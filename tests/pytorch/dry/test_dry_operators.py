@@ -114,6 +114,7 @@ FAULTS = {
     "norm dtype": lambda: F.layer_norm(large(dtype=torch.float64), (300,), large(300)),
     "group norm dtype": lambda: F.group_norm(large(dtype=torch.float64), 3, large(300)),
     "grid dtype": lambda: F.grid_sample(large(1, 8, 99, 99), large(1, 9, 9, 2).double(), align_corners=False),
+    "state dtype": lambda: nn.LSTM(300, 8).cuda()(large(), (large(1, 8).double(),) * 2),
     "label dtype": lambda: F.cross_entropy(large(), large(300)),
     "float mask": lambda: ~large(),
     "float index": lambda: large()[large(3)],

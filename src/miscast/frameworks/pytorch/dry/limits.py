@@ -17,6 +17,10 @@ def of(dtype: torch.dtype) -> int:
     return FLOATS if dtype.is_floating_point or dtype.is_complex else INTEGERS
 
 
+def of_an_ordering(dtype: torch.dtype) -> int:
+    return ORDERINGS if dtype is torch.int64 else READ
+
+
 def is_large(tensor: torch.Tensor) -> bool:
     return tensor.numel() > of(tensor.dtype)
 

@@ -26,11 +26,8 @@ class Plan:
             return
         read = operands[traits.ignores_first or traits.looks_up :]
         made = self._sizes_made(operator, traits, args, kwargs, operands)
-        is_ordering = traits.name in ("randperm", "arange")
-        are_small = all(
-            size <= (limits.ORDERINGS if is_ordering and dtype is torch.int64 else limits.of(dtype))
-            for size, dtype in made
-        )
+        limit = limits.of_an_ordering if traits.name in ("randperm", "arange") else limits.of
+        are_small = all(size <= limit(dtype) for size, dtype in made)
         are_readable = all(tensor.numel() <= limits.READ for tensor in read)
         self.fits_known = are_small and are_readable
         self.fits_made_up = are_small and not any(map(limits.is_large, read))

@@ -57,6 +57,8 @@ def _rehearse(operator: Any, args: Iterable[Any], kwargs: Kwargs) -> str:
 
 def check_dtypes(operator: Any, traits: Traits, args: Args, kwargs: Kwargs) -> None:
     """Call the kernel on operands of one element, and keep its error if that is about dtypes."""
+    if traits.name == "mkldnn_rnn_layer" and len({each.dtype for each in tensors_in(args)}) > 1:
+        operator(*args, **kwargs)  # it cannot be rehearsed, and refuses before it computes
     if operator.namespace != "aten" or _UNCHECKED_INSIDE.search(traits.name):
         return
     names = [each.name for each in operator._schema.arguments]
