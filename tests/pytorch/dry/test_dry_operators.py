@@ -87,6 +87,7 @@ CALLS = {
     "real mask": lambda: large()[torch.arange(300, device="cuda") < 250],
     "masked_select": lambda: large().masked_select(torch.arange(300, device="cuda") < 250),
     "foreach": lambda: torch._foreach_norm([large(), large(3)])[0],
+    "foreach of a number": lambda: torch._foreach_pow(0.9, [large()])[0],
     "resize": lambda: large().resize_(400, 400),
     "sparse": lambda: torch.sparse.mm(torch.eye(200, device="cuda").to_sparse(), large(200, 400)),
     "inference": lambda: torch.inference_mode()(F.layer_norm)(large(), (300,)),

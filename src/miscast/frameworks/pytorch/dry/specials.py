@@ -32,7 +32,7 @@ def _is_ordinary(args: Args) -> bool:
 
 def _row_by_row(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """Each tensor of a list is computed or not by itself, and rows of one shape share a plan."""
-    traits, count = traits_of(operator), len(args[0])
+    traits, count = traits_of(operator), next(len(value) for value in args if type(value) is list)
     names = (each.name for each in operator._schema.arguments)
     is_listed = [type(value) is list or name == "scalars" for name, value in zip(names, args, strict=False)]
     if not count or any(listed and len(value) != count for listed, value in zip(is_listed, args, strict=True)):
