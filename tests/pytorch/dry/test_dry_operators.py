@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.data import DataLoader, Dataset
 
 from miscast.frameworks.pytorch.core.values import are_known
@@ -22,6 +23,14 @@ def large(*shape, dtype=torch.float32):
 
 def ids(*values):
     return torch.tensor(values, device="cuda")
+
+
+def gradient(loss_of, tensor):
+    return torch.autograd.grad(loss_of(tensor.requires_grad_()), tensor)[0]
+
+
+class Marked(torch.Tensor):
+    pass
 
 
 def test_a_model_of_64_gib_trains(dry):
@@ -91,6 +100,9 @@ CALLS = {
     "resize": lambda: large().resize_(400, 400),
     "sparse": lambda: torch.sparse.mm(torch.eye(200, device="cuda").to_sparse(), large(200, 400)),
     "inference": lambda: torch.inference_mode()(F.layer_norm)(large(), (300,)),
+    "sparse addmm": lambda: torch.sparse.addmm(large(), torch.eye(300, device="cuda").to_sparse(), large()),
+    "ctc": lambda: gradient(lambda scores: F.ctc_loss(scores, ids([1, 2]), ids(300), ids(2)), large(300, 1, 300)),
+    "subclass": lambda: large().as_subclass(Marked).detach().as_subclass(torch.Tensor),
     "vmap": lambda: torch.vmap(torch.dot)(large(), large()),
     "packed": lambda: nn.utils.rnn.pack_padded_sequence(large(3, 2, 20_000), [3, 2]).data,
 }
@@ -169,6 +181,35 @@ def test_experts_get_even_shares(dry):
     chosen = large(40_000, 8).softmax(1).topk(2).indices
     assert torch.bincount(chosen.flatten(), minlength=8).tolist() == [10_000] * 8
     assert made_up.SHAPE not in dry.unchecked_messages
+
+
+def test_sequences_keep_their_true_lengths(dry):
+    packed = nn.utils.rnn.pack_padded_sequence(large(3, 2, 20_000), [3, 2])
+    assert nn.utils.rnn.pad_packed_sequence(packed)[1].tolist() == [3, 2]
+    assert dry.unchecked_messages == [made_up.VALUES]
+
+
+def test_attention_over_a_long_sequence_is_not_computed(dry):
+    query = large(1, 1, HUGE, 16)
+    assert gradient(lambda query: flex_attention(query, query, query).sum(), query).is_cuda
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 16, batch_first=True), 1).cuda().eval()
+    with torch.no_grad():
+        assert encoder(query[0], src_key_padding_mask=torch.arange(HUGE).cuda()[None] > 9).shape == (1, HUGE, 16)
+
+
+def test_a_librarys_operator_is_dry_inside(dry):
+    library = torch.library.Library("dry_tests", "DEF")
+    library.define("outer(Tensor row) -> Tensor")
+    library.impl("outer", lambda row: row[:, None] * row, "CPU")
+    product = torch.ops.dry_tests.outer(large(HUGE))
+    library._destroy()
+    assert (product.shape, product.is_cuda, are_known(product)) == ((HUGE, HUGE), True, False)
+
+
+def test_what_is_tried_on_small_operands_warns_of_nothing(dry, recwarn):
+    torch.stack([large(), large()], out=large(2, 300, 300))
+    large().var()
+    assert recwarn.list == []
 
 
 def test_the_scaler_never_skips_a_step(dry):

@@ -32,7 +32,7 @@ class Engine:
     def __init__(
         self, disclosure: Disclosure, special_for: Callable[[Any], Special | None], look_inside: Handler
     ) -> None:
-        self.disclosure, self._special_for, self._look_inside = disclosure, special_for, look_inside
+        self.disclosure, self._special_for, self.look_inside = disclosure, special_for, look_inside
         self._plans = Plans()
         self._known: dict[Any, tuple[Traits, Special | None]] = {}
 
@@ -91,7 +91,7 @@ class Engine:
     def _ask_the_kernel(self, operator: Any, plan: Plan, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Any:
         """Where the meta kernel refused the call, the kernel does too before it computes, and in the usual words."""
         if operator.namespace != "aten" and plan.is_plain:  # a library's, which is most often made of PyTorch's own
-            return self.compute_anyway(operator, args, kwargs, self._look_inside)
+            return self.compute_anyway(operator, args, kwargs, self.look_inside)
         if plan.lacks_shape_rule and any(tensor.numel() > limits.WITHOUT_A_SHAPE_RULE for tensor in operands):
             self.disclosure.refuse(f"`{traits_of(operator).name}` of so large a tensor")
         return self.compute_anyway(operator, args, kwargs)

@@ -4,7 +4,7 @@ from typing import Any
 
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.dispatch import Layer
-from miscast.frameworks.pytorch.dry import collectives, refusals, specials, storages
+from miscast.frameworks.pytorch.dry import collectives, flex_attention, refusals, specials, storages
 from miscast.frameworks.pytorch.dry.disclosure import Disclosure
 from miscast.frameworks.pytorch.dry.engine import Engine, Special
 
@@ -12,6 +12,7 @@ from miscast.frameworks.pytorch.dry.engine import Engine, Special
 def install(patches: Patches, layer: Layer, disclosure: Disclosure) -> None:
     """Call it first, so that what counts or tags a storage wraps what is put in place here."""
     storages.install(patches, disclosure)
+    flex_attention.install(patches, disclosure)
     refusals.install(patches)
     layer.compute = Engine(disclosure, _special_for, layer.look_inside).compute
     layer.switch_on(patches)

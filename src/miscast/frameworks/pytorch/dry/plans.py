@@ -19,7 +19,7 @@ class Plan:
     def __init__(self, operator: Any, traits: Traits, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> None:
         self._results: Results | Exception | None = None
         self._is_checked = self.lacks_shape_rule = False
-        self.is_plain = _is_plain(operands, kwargs)
+        self.is_plain = _is_plain(operands, kwargs) and not traits.name.startswith("quantize_per")
         if not self.is_plain:
             self.fits_known = self.fits_made_up = self.fits_evidence = True
             self._results = NotImplementedError()

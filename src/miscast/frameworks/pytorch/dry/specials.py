@@ -165,6 +165,46 @@ def _isnan(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
+def _multiply(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The product of a sparse matrix and a dense one is shaped like that of two dense ones."""
+    traits, left, right = traits_of(operator), *tensors_in(args)[-2:]
+    if (left.layout is torch.strided) == (right.layout is torch.strided) or not (left.is_cpu and right.is_cpu):
+        return dry.serve(operator, traits, args, kwargs)
+    sparse, dense = (right, left) if left.layout is torch.strided else (left, right)
+    is_small = state_of(dense) != HOLLOW and not limits.is_large(dense)
+    if is_small or any(each.layout is not torch.strided for each in args[:1] if traits.name != "mm"):
+        return dry.compute_anyway(operator, args, kwargs)
+    hollow = stand_ins.blank(layouts.dense((), sparse.dtype), HOLLOW).expand(sparse.shape)
+    operator = aten.mm.default if traits.name == "mm" else aten.addmm.default
+    return dry.serve(operator, traits_of(operator), tuple(hollow if each is sparse else each for each in args), kwargs)
+
+
+def _pack(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The lengths alone decide the sizes, so those stay known although the data is not."""
+    if state_of(args[1]) == KNOWN and _is_ordinary(args):
+        return dry.look_inside(operator, args, kwargs)
+    packed = dry.compute_anyway(operator, args, kwargs)
+    dry.disclosure.shape_is_made_up(len(packed[0]))
+    return packed
+
+
+def _may_nest(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Whether `TransformerEncoder` drops the padding. It would go on with nested tensors, which have to be computed."""
+    return not limits.is_large(args[0]) and not any(map(state_of, args)) and operator(*args, **kwargs)
+
+
+def _ctc(dry: Engine, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Only the overloads that take the lengths as lists have meta kernels, and the gradient has none."""
+    name = traits_of(operator).name
+    if name == "_ctc_loss":
+        listed = tuple(each.tolist() if isinstance(each, Tensor) else each for each in args[2:])
+        return dry.serve(aten._ctc_loss.default, traits_of(aten._ctc_loss.default), (*args[:2], *listed), kwargs)
+    scores = args[1]
+    if not _is_ordinary(args) or not (limits.is_large(scores) or any(map(state_of, tensors_in(args)))):
+        return operator(*args, **kwargs)
+    return stand_ins.make(layouts.dense(scores.shape, scores.dtype), name, args, kwargs)
+
+
 _SPECIALS: dict[str, Special] = {
     "_local_scalar_dense": _read,
     **dict.fromkeys(("equal", "allclose"), _compare),
@@ -172,6 +212,10 @@ _SPECIALS: dict[str, Special] = {
     **dict.fromkeys(("_is_all_true", "_is_any_true"), _validate),
     "_amp_foreach_non_finite_check_and_unscale_": _unscale,
     **dict.fromkeys(("resize_", "resize_as_"), _resize),
+    **dict.fromkeys(("mm", "addmm", "_sparse_addmm"), _multiply),
+    "_pack_padded_sequence": _pack,
+    "_nested_tensor_from_mask_left_aligned": _may_nest,
+    **dict.fromkeys(("_ctc_loss", "_ctc_loss_backward"), _ctc),
     "nonzero": _nonzero,
     "index": _index,
     "masked_select": _masked_select,

@@ -16,7 +16,7 @@ from miscast.frameworks.pytorch.core.calls import Function, tensors_in
 from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.core.tags import device_of
 from miscast.frameworks.pytorch.virtual.device.devices import Devices
-from miscast.frameworks.pytorch.virtual.distributed import collectives, sync_batch_norm
+from miscast.frameworks.pytorch.virtual.distributed import collectives, sharded_tensors, sync_batch_norm
 
 _COLLECTIVE_PREFIXES = ("all", "_all", "broadcast", "gather", "recv", "reduce", "_reduce_scatter", "scatter", "send")
 _INTERFACE_VARIABLE = "GLOO_SOCKET_IFNAME"
@@ -44,6 +44,7 @@ class Groups:
             if name.startswith(_COLLECTIVE_PREFIXES):
                 patches.wrap(dist.ProcessGroup, name, partial(self._collective, name))
         sync_batch_norm.install(patches)
+        sharded_tensors.install(patches)
 
     def _new_group(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         c10d = dist.distributed_c10d
