@@ -209,7 +209,7 @@ def test_a_librarys_operator_is_dry_inside(dry):
 def test_what_is_tried_on_small_operands_warns_of_nothing(dry, recwarn):
     torch.stack([large(), large()], out=large(2, 300, 300))
     large().var()
-    assert recwarn.list == []
+    assert [str(each.message) for each in recwarn] == []
 
 
 def test_the_scaler_never_skips_a_step(dry):

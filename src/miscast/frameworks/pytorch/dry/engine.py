@@ -1,6 +1,7 @@
 """Serves each operator of a dry run: it computes what is small, and returns stand-ins for the rest."""
 
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from miscast.frameworks.common import guard
-from miscast.frameworks.pytorch.core.calls import Args, Handler, Kwargs, call_through, tensors_in
+from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, call_through, tensors_in
 from miscast.frameworks.pytorch.core.tags import TensorBase
 from miscast.frameworks.pytorch.core.values import HOLLOW, KNOWN, MADE_UP, set_state, state_of
 from miscast.frameworks.pytorch.dry import limits, refusals, stand_ins
@@ -28,15 +29,21 @@ _ABOUT_VALUES = re.compile(
 _storage = TensorBase.untyped_storage
 
 
+class _Thread(threading.local):
+    computes_all = False
+
+
 class Engine:
     def __init__(
         self, disclosure: Disclosure, special_for: Callable[[Any], Special | None], look_inside: Handler
     ) -> None:
         self.disclosure, self._special_for, self.look_inside = disclosure, special_for, look_inside
-        self._plans = Plans()
+        self._plans, self._thread = Plans(), _Thread()
         self._known: dict[Any, tuple[Traits, Special | None]] = {}
 
     def compute(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+        if self._thread.computes_all:
+            return operator(*args, **kwargs)
         known = self._known.get(operator)
         if known is None:
             known = self._known[operator] = traits_of(operator), self._special_for(operator)
@@ -46,6 +53,14 @@ class Engine:
         if traits.touches_no_values:
             return operator(*args, **kwargs)
         return self.serve(operator, traits, args, kwargs)
+
+    def call_in_full(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """For a function whose tensors hold bytes, and none of the program's values."""
+        outer, self._thread.computes_all = self._thread.computes_all, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._thread.computes_all = outer
 
     def serve(self, operator: Any, traits: Traits, args: Args, kwargs: Kwargs) -> Any:
         """The usual way, by sizes and by what is known of the operands."""

@@ -14,7 +14,9 @@ def install(patches: Patches, layer: Layer, disclosure: Disclosure) -> None:
     storages.install(patches, disclosure)
     flex_attention.install(patches, disclosure)
     refusals.install(patches)
-    layer.compute = Engine(disclosure, _special_for, layer.look_inside).compute
+    engine = Engine(disclosure, _special_for, layer.look_inside)
+    collectives.install(patches, engine)
+    layer.compute = engine.compute
     layer.switch_on(patches)
 
 

@@ -45,9 +45,15 @@ def install(patches: Patches) -> None:
 
 def _rehearse(operator: Any, args: Iterable[Any], kwargs: Kwargs) -> str:
     """The message of the error that the call raises, if it does."""
+
+    def call(element: float) -> float:
+        operator(*args, **kwargs)
+        return element
+
     _thread.is_rehearsing = True
     try:
-        operator(*args, **kwargs)
+        # A kernel's warnings wait for the nearest of PyTorch's Python bindings to return, and an operator is none.
+        torch.zeros((), dtype=torch.float32).apply_(call)
     except Exception as error:
         return "" if isinstance(error, Warning) else str(error)
     finally:

@@ -14,7 +14,7 @@ def install(patches: Patches) -> None:
     )
     # As on a CPU, each rank draws from its own stream. The alternative moves a generator's state to the GPU.
     patches.when_imported(
-        "torch.distributed.tensor._random",
+        "torch.distributed.tensor._dispatch",
         lambda module: patches.set(module, "is_rng_supported_mesh", lambda mesh: False),
     )
 
