@@ -28,7 +28,9 @@ _SIZE_ARGUMENT = re.compile(
     r"|\w+_factor|steps"
 )
 # Kernels that trust their caller, and so are not safe to call with operands of our own.
-_UNCHECKED_INSIDE = re.compile(r"(?<!loss)(?<!entropy)_backward|_pack_|^_fft|rnn|^_?linalg_(lu|ldl)|^lu_|^(arange|range)$")
+_UNCHECKED_INSIDE = re.compile(
+    r"(?<!loss)(?<!entropy)_backward|_pack_|^_fft|rnn|^_?linalg_(lu|ldl)|^lu_|^(arange|range)$"
+)
 
 
 class _Thread(threading.local):
