@@ -18,14 +18,24 @@ class RecordingHost:
     excused: list = field(default_factory=list)
     notices: list = field(default_factory=list)
     internal_errors: list = field(default_factory=list)
+    memory: dict = field(default_factory=dict)
+    progress: object = None
+    snapshot: dict | None = None
+    callbacks: list = field(default_factory=list)
     run: tuple | None = None
     adapter: object = None
 
     def judge(self, evidence, error=None):
         self.evidence.append(evidence)
 
+    def revise(self, evidence):
+        self.evidence.append(evidence)
+
     def unchecked(self, message):
         self.unchecked_messages.append(message)
+
+    def unchecked_at(self, message, place):
+        self.unchecked(message)
 
     def excuse(self, error, message):
         self.excused.append(error)
@@ -39,6 +49,18 @@ class RecordingHost:
 
     def describe_run(self, versions, device, virtual):
         self.run = (versions, device, virtual)
+
+    def record_progress(self, progress):
+        self.progress = progress
+
+    def record_memory(self, memory):
+        self.memory[memory.device] = memory
+
+    def record_snapshot(self, snapshot):
+        self.snapshot = snapshot
+
+    def at_end(self, callback):
+        self.callbacks.append(callback)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""`miscast run`."""
+"""`miscast run` and `miscast check`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,6 +31,7 @@ def run(options: Options, outputs: Outputs) -> int:
 
 
 def _supervise(plan: Plan, options: Options, outputs: Outputs, start: Callable[[str], "Keeper"]) -> int:
+    from miscast.cli import status_line
     from miscast.runtime.trial.folders import new_output_folder
     from miscast.runtime.trial.supervisor import Supervisor
 
@@ -42,24 +43,28 @@ def _supervise(plan: Plan, options: Options, outputs: Outputs, start: Callable[[
 
         kernel.publish(options.program.target)
     supervisor = Supervisor(plan, keep_in)
-    with supervisor.prepared():
-        supervisor.run(start, options.settings.timeout, forward_signals=True)
+    settings = options.settings
+    shows_progress = (settings.is_check or settings.dry) and not options.pdb
+    with supervisor.prepared() as folder, status_line.shown(folder, settings, is_wanted=shows_progress) as refresh:
+        supervisor.run(start, settings.timeout, forward_signals=True, tick=refresh)
     ending = supervisor.ending
     with uninterrupted():
         if ending.changes.complaint:
             outputs.say(ending.changes.complaint)
-        status = _publish(options, outputs, ending.report, ending.status, ending.shown)
+        status = _publish(options, outputs, ending.report, ending.status, ending.shown, ending.snapshot)
     if ending.report.outcome != "stopped" and -ending.status in FORWARDED_SIGNALS:
         return exits.die_by(-ending.status)
     return 128 - status if status < 0 else status or (statuses.USAGE if ending.changes.complaint else 0)
 
 
-def _publish(options: Options, outputs: Outputs, report: Report, status: int, shown: list[Finding]) -> int:
+def _publish(
+    options: Options, outputs: Outputs, report: Report, status: int, shown: list[Finding], snapshot: bytes | None
+) -> int:
     closing, lines = _closing(report, options), None
     if shown and not options.output:
         rest = tuple(finding for finding in report.findings if cause_of(finding) not in map(cause_of, shown))
         lines = [*render(replace(report, findings=rest), outputs.start)[:-1], summary(report, closing)]
-    written = outputs.publish(report, closing, lines)
+    written = outputs.save_snapshot(snapshot) & outputs.publish(report, closing, lines)
     if report.internal_errors:
         return statuses.INTERNAL
     if any(finding.severity == "error" for finding in report.findings):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+from miscast.model import cards
+
 VirtualChoice = Literal["auto", "cuda", "mps", "off"]
 Limit = Literal["--max-batches", "--max-steps", "--timeout"]
 FORMATS = ("text", "json", "sarif", "github")
@@ -13,9 +15,14 @@ MAX_GPUS = 127  # a device's index is a signed byte in PyTorch
 class Settings:
     virtual: VirtualChoice = "auto"
     gpus: int = 1
+    dry: bool = False  # large tensors are not computed
+    card_name: str | None = None
+    memory: int | None = None  # bytes, in place of the card's
+    memory_snapshot: bool = False  # the adapter is to send one
     keep_going: bool = False
     max_batches: int | None = None
     max_steps: int | None = None
+    is_check: bool = False
     timeout: int | None = None  # seconds
     allow_uploads: bool = False
     track: bool = True
@@ -27,6 +34,14 @@ class Settings:
     last_step_at: float | None = None  # set by `fix`: the time from which no further optimizer step begins
 
     @property
+    def card(self) -> cards.Card:
+        return cards.chosen(self.card_name, self.memory)
+
+    @property
+    def counts_memory(self) -> bool:
+        return bool(self.dry or self.card_name or self.memory or self.memory_snapshot)
+
+    @property
     def follows_lines(self) -> bool:
         return bool(self.limits) or self.recorded_calls is not None
 
@@ -35,11 +50,22 @@ class Settings:
         return bool(self.max_steps or self.last_step_at)
 
     @property
+    def spares_training(self) -> bool:
+        """Whether a pass that trains goes on beyond `max_batches`, until its second step."""
+        return self.is_check or self.dry
+
+    @property
+    def follows_progress(self) -> bool:
+        return bool(self.limits or self.is_check or self.counts_memory)
+
+    @property
     def limits(self) -> tuple[Limit, ...]:
         """The flags in force that may shorten the run."""
         values = (self.max_batches, self.max_steps, self.timeout)
         return tuple(flag for flag, value in zip(get_args(Limit), values, strict=True) if value)
 
     def unlimited(self) -> "Settings":
-        """For the user's own process, where nothing would throw away what a shortened run writes."""
-        return replace(self, max_batches=None, max_steps=None, last_step_at=None, timeout=None)
+        """For the user's own process, where nothing would throw away what a shortened or dry run writes."""
+        return replace(
+            self, dry=False, is_check=False, max_batches=None, max_steps=None, last_step_at=None, timeout=None
+        )

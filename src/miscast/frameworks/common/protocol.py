@@ -1,9 +1,13 @@
 """What the runtime and a framework adapter know of each other."""
 
-from typing import TYPE_CHECKING, NoReturn, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from miscast.frameworks.common.patches import Patches
 from miscast.model.evidence import Evidence
+from miscast.model.memory import GpuMemory
+from miscast.model.places import Span
+from miscast.model.progress import Progress
 from miscast.model.settings import Limit, Settings
 from miscast.model.shortfalls import Shortfall
 
@@ -19,8 +23,14 @@ class Host(Protocol):
     def judge(self, evidence: Evidence, error: BaseException | None = None) -> "Repair | None":
         """Weigh evidence about a call that raised `error`, or that only looks wrong. A repair means: go on."""
 
+    def revise(self, evidence: Evidence) -> None:
+        """Put what is known by now in the place of a finding that the run has gone on from."""
+
     def unchecked(self, message: str) -> None:
         """Record, at the user's current line, something that could not be checked."""
+
+    def unchecked_at(self, message: str, place: Span | None) -> None:
+        """Like `unchecked`, for another place, or with None for the whole run."""
 
     def excuse(self, error: BaseException, message: str) -> None:
         """Like `unchecked`, for an error that is our doing. If it ends the program, the run counts as stopped."""
@@ -39,6 +49,18 @@ class Host(Protocol):
 
     def describe_run(self, versions: dict[str, str], device: str, virtual: bool) -> None:
         """Record the framework's version and the device that the program is offered."""
+
+    def record_progress(self, progress: Progress) -> None:
+        """Replace the record of how far this process has come."""
+
+    def record_memory(self, memory: GpuMemory) -> None:
+        """Replace this process's record of one GPU. It is written at once, so it outlives a kill."""
+
+    def record_snapshot(self, snapshot: dict[str, Any]) -> None:
+        """Replace this process's snapshot, which is shaped like that of `torch.cuda.memory._snapshot`."""
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        """Call back before a stop, a report, and any end of this process but a kill. That may be several times."""
 
 
 class Adapter:

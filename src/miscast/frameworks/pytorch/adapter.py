@@ -4,6 +4,7 @@ import re
 import sys
 import warnings
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -13,10 +14,14 @@ from miscast.frameworks.pytorch.core.backend import Backend
 from miscast.frameworks.pytorch.core.wrappers import TorchPatches
 from miscast.frameworks.pytorch.diagnosis import hooks, unused_gpu
 from miscast.frameworks.pytorch.diagnosis.observers import Diagnosis
+from miscast.frameworks.pytorch.dry.disclosure import Disclosure
 from miscast.frameworks.pytorch.intercept import mode, serialization, sharing, steps
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 from miscast.frameworks.pytorch.virtual.device import profiles
 from miscast.model.evidence import Evidence
+
+if TYPE_CHECKING:
+    from miscast.frameworks.pytorch.diagnosis.made_up_values import MadeUpValues
 
 OLDEST, NEWEST = (2, 9), (2, 14)  # the releases that the hooks were tested on
 
@@ -26,28 +31,35 @@ class PyTorchAdapter:
         self._host = host
         self._patches = TorchPatches()
         self._backend = Backend()
+        self._made_up: MadeUpValues | None = None
 
     def install(self) -> None:
         settings = self._host.settings
         serve(self._host)
         if notice := release_notice(torch.__version__):
             self._host.notice(notice)
-        has_real_gpu = settings.virtual in ("auto", "off") and _has_real_gpu()
+        may_be_real = settings.virtual == "off" or (settings.virtual == "auto" and not settings.counts_memory)
+        has_real_gpu = may_be_real and _has_real_gpu()
         if settings.virtual != "off" and not has_real_gpu:
-            profile = profiles.MPS if settings.virtual == "mps" else profiles.CUDA
-            self._backend = VirtualBackend(profile, settings.gpus)
+            profile = profiles.MPS if settings.virtual == "mps" else profiles.of_card(settings.card)
+            self._backend = VirtualBackend(profile, settings.gpus, settings.counts_memory)
         else:
             self._patches.are_transparent = True
         backend, patches, observer = self._backend, self._patches, Diagnosis(self._backend)
         device = backend.virtual or ("cuda" if has_real_gpu else "cpu")
         self._host.describe_run({"torch": str(torch.__version__)}, device, backend.virtual is not None)
-        if not (backend.virtual or settings.track):
+        if not (backend.virtual or settings.track or settings.dry):
             return
+        disclosure = self._make_dry(observer) if settings.dry else None
         backend.install(patches, observer)
-        serialization.install(patches, backend)
+        serialization.install(patches, backend, disclosure)
         sharing.install(patches, backend)
         hooks.install(patches, backend, observer)
-        if settings.counts_steps:
+        if isinstance(backend, VirtualBackend) and backend.counts_memory:
+            from miscast.frameworks.pytorch.diagnosis.memory import reporting
+
+            reporting.install(patches, backend)  # before `steps`, whose hook may end the run
+        if settings.counts_steps or settings.follows_progress:
             steps.install(patches)
         if settings.track and device != "cpu":
             unused_gpu.install(patches, device)
@@ -57,12 +69,25 @@ class PyTorchAdapter:
             results.install(patches, observer)
         mode.install(patches, backend, observer)
 
+    def _make_dry(self, observer: Diagnosis) -> Disclosure:
+        from miscast.frameworks.pytorch.diagnosis.made_up_values import MadeUpValues
+        from miscast.frameworks.pytorch.dry import hooks as dry
+
+        disclosure = Disclosure()
+        dry.install(self._patches, self._backend.layer, disclosure)
+        self._made_up = observer.made_up = MadeUpValues(disclosure)
+        self._made_up.install(self._patches)
+        return disclosure
+
     def uninstall(self) -> None:
         self._patches.undo()
-        self._backend = Backend()
+        self._backend, self._made_up = Backend(), None
 
     def examine(self, error: BaseException) -> Evidence | None:
-        return hooks.examine(self._backend, error)
+        evidence = hooks.examine(self._backend, error)
+        if evidence is None and self._made_up is not None:
+            self._made_up.excuse_if_ours(error)
+        return evidence
 
     def rank(self) -> int | None:
         distributed = sys.modules.get("torch.distributed")

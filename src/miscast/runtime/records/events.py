@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from miscast.model.findings import Finding, InternalError, Report, Unchecked
+from miscast.model.memory import GpuMemory
 from miscast.model.places import Span
+from miscast.model.progress import Progress
 from miscast.model.settings import Limit
 from miscast.model.shortfalls import Shortfall
 
@@ -18,6 +20,12 @@ class Seen(NamedTuple):
 
     finding: Finding
     rank: int | None
+
+
+class Revised(NamedTuple):
+    """It takes the place of the finding with the same cause."""
+
+    finding: Finding
 
 
 class Raised(NamedTuple):
@@ -76,6 +84,7 @@ class Failure(NamedTuple):
     sizes: frozenset[int]  # the numbers in its text
     is_secondhand: bool  # it says only that another process has gone
     missing: tuple[str, str] | None = None  # a package that could not be imported, and the interpreter that tried
+    lacked_memory: bool = False  # of the host
 
 
 class Exit(NamedTuple):
@@ -98,6 +107,10 @@ class LostChild(NamedTuple):
     status: int  # negative for a signal
 
 
+class HostIsFull(NamedTuple):
+    """The run was ended because it was about to exhaust the machine's memory."""
+
+
 class Traced(NamedTuple):
     """A file of the user's, whose lines are recorded as they run."""
 
@@ -118,8 +131,10 @@ class Blind(NamedTuple):
     """Some lines may have run unrecorded, as under a debugger."""
 
 
-Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild
-Event = Seen | Raised | Uncaught | Framework | Notice | Unchecked | InternalError | Ending | Traced | Ran | Blind
+Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild | HostIsFull
+Coverage = Traced | Ran | Blind
+State = Framework | GpuMemory | Progress
+Event = Seen | Revised | Raised | Uncaught | State | Notice | Unchecked | InternalError | Ending | Coverage
 
 
 @dataclass
@@ -147,7 +162,24 @@ def summarise(entries: Iterable[Entry]) -> Report:
         versions={name: version for framework in frameworks for name, version in framework.versions.items()},
         device=frameworks[0].device if frameworks else None,
         virtual=bool(frameworks) and frameworks[0].virtual,
+        memory=peaks(ordered),
     )
+
+
+def furthest(entries: Iterable[Entry]) -> Progress | None:
+    """Of the process that has come furthest."""
+    records = (entry.event for entry in entries if isinstance(entry.event, Progress))
+    return max(records, key=lambda each: (each.steps, each.has_optimizer, each.phase != "setting up"), default=None)
+
+
+def peaks(entries: Iterable[Entry]) -> tuple[GpuMemory, ...]:
+    """For each GPU, the highest record of any process."""
+    entries = sorted(entries, key=lambda entry: entry.last_ns)
+    records = sorted(
+        (each.event for each in entries if isinstance(each.event, GpuMemory)), key=lambda gpu: gpu.allocated
+    )
+    highest = {gpu.device: gpu for gpu in records if gpu.reserved or gpu.allocated}
+    return tuple(highest[device] for device in sorted(highest, key=lambda name: (len(name), name)))
 
 
 def _findings(entries: list[Entry]) -> tuple[Finding, ...]:
@@ -164,6 +196,8 @@ def _findings(entries: list[Entry]) -> tuple[Finding, ...]:
     for entry in entries:
         if isinstance(entry.event, Seen):
             add(entry.event.finding, entry.event.rank, entry.count)
+        elif isinstance(entry.event, Revised) and (known := merged.get(cause := cause_of(entry.event.finding))):
+            merged[cause] = replace(entry.event.finding, count=known.count, ranks=known.ranks, repaired=known.repaired)
         elif isinstance(entry.event, Uncaught):
             raised = entry.event.raised
             key = (raised.process, raised.message, cause_of(raised.finding))

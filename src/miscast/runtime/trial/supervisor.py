@@ -15,6 +15,7 @@ from miscast.model.findings import Finding, Report
 from miscast.runtime import uploads
 from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, STOP, handled_by, uninterrupted
 from miscast.runtime.launch import debugger
+from miscast.runtime.records import marks, snapshots
 from miscast.runtime.records.events import Cut, Entry
 from miscast.runtime.records.journal import read_entries
 from miscast.runtime.records.plan import Plan, no_room, remove_folder
@@ -39,13 +40,15 @@ class Ending:
     report: Report = field(default_factory=Report)
     changes: Changes = field(default_factory=Changes)
     shown: list[Finding] = field(default_factory=list)  # before the debugger opened
+    snapshot: bytes | None = None
 
 
 class Supervisor:
     def __init__(self, plan: Plan, keep_in: str | None) -> None:
         """The plan's folder is replaced by the trial's own."""
         self.ending = Ending()
-        self._plan, self._keep_in = plan, keep_in
+        self._plan = plan
+        self._keep_in = None if plan.settings.dry else keep_in  # its files look like checkpoints, and hold no weights
 
     @contextmanager
     def prepared(self) -> Iterator[str]:
@@ -63,8 +66,15 @@ class Supervisor:
                     self._close(terms)
                     stack.close()
 
-    def run(self, start: Callable[[str], Keeper], seconds: float | None, *, forward_signals: bool) -> None:
-        """`start` takes the trial's folder."""
+    def run(
+        self,
+        start: Callable[[str], Keeper],
+        seconds: float | None,
+        *,
+        forward_signals: bool,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`start` takes the trial's folder. `tick` is called often while the program runs."""
         with ExitStack() as stack:
             with uninterrupted():
                 keeper, lifeline = start(self._plan.folder)
@@ -72,7 +82,7 @@ class Supervisor:
                 stack.callback(self._stop, keeper, lifeline)
             # Even one that was ignored when we started, since the program may set a handler for it.
             with handled_by(partial(_tell, lifeline), FORWARDED_SIGNALS if forward_signals else ()):
-                if not self._wait(keeper, seconds):
+                if not self._wait(keeper, seconds, tick):
                     self.ending.timed_out = True
                     self.ending.entries.append(Entry(Cut("--timeout", stopped=True), time.time_ns(), time.time_ns()))
 
@@ -81,12 +91,13 @@ class Supervisor:
             _tell(lifeline, STOP)
             self.ending.status = keeper.wait()
 
-    def _wait(self, keeper: Process, seconds: float | None) -> bool:
+    def _wait(self, keeper: Process, seconds: float | None, tick: Callable[[], None]) -> bool:
         """Returns whether the program ended in time. Someone who is in the debugger has all the time they want."""
-        if seconds is None:
-            keeper.wait()
         deadline = time.monotonic() + (seconds or math.inf)
+        guard = _guard(self._plan.folder, keeper.pid)
         while keeper.poll() is None:
+            next(guard)
+            tick()
             if time.monotonic() > deadline and not debugger.has_opened(self._plan.folder):
                 return False
             time.sleep(_POLL_SECONDS)
@@ -124,12 +135,28 @@ class Supervisor:
             ending.entries += read_entries(terms.folder)
             ending.report = verdict.conclude(ending.entries, ending.status, self._plan.settings)
             ending.shown = debugger.shown(terms.folder)
+            ending.snapshot = snapshots.merged(terms.folder) if self._plan.settings.memory_snapshot else None
             _remember_sources(terms, ending.report)
         finally:
             ending.changes = changes = folders.close(terms)
         discarded = tuple(sorted(changes.removed if changes.kept_in else {*changes.written, *changes.removed}))
         discarded = _without_arguments(discarded, self._plan.program.arguments, terms.start)
         ending.report = replace(ending.report, discarded_files=discarded, kept_in=changes.kept_in)
+
+
+def _guard(folder: str, keeper: int) -> Iterator[None]:
+    """Each turn looks after this machine's memory, from the time when it stands in for a GPU's."""
+    while not marks.has(folder, marks.VIRTUAL_GPU):
+        yield
+    with suppress(Exception):  # on a system that does not tell, the trial goes on unguarded
+        from miscast.runtime.headroom.guard import Guard
+
+        guard = Guard(folder, keeper, spares_it=True)
+        while not guard.finds_danger():
+            yield
+        guard.stop_run()
+    while True:
+        yield
 
 
 def _tell(lifeline: int, number: int) -> None:
