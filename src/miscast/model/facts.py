@@ -236,6 +236,7 @@ class OutOfMemory(Facts):
     is_shortened: bool = False
     is_compiled: bool = False  # on a GPU it would be, though it ran eagerly
     is_checkpointed: bool = False
+    is_rising: bool = False  # a library was keeping more with each batch when the pass was cut
 
 
 @dataclass(frozen=True)

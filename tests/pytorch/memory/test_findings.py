@@ -260,3 +260,17 @@ def test_a_leak_that_fills_the_card_is_named_beside_the_error(miscast, write):
     write("train.py", SETUP + dedent(LEAKS["a list of outputs"]))
     outcome = miscast("run", "--dry", "--memory", "1GiB", "train.py")
     assert sorted(finding["rule"] for finding in outcome.findings) == ["memory-growth", "out-of-memory"]
+
+
+@pytest.mark.parametrize(("most_kept", "fits"), [(None, False), (6, True)])
+def test_a_pass_goes_on_while_a_library_keeps_more_of_each_batch(check, most_kept, fits):
+    outcome = check(f"""
+        for batch in loader:
+            train(model(batch.cuda()))
+        with torch.no_grad():
+            collections.deque(map(model, map(torch.Tensor.cuda, DataLoader(loader.dataset, 64))), {most_kept})
+    """)
+    assert [finding["rule"] for finding in outcome.findings] == ([] if fits else ["out-of-memory"])
+    assert ("What ran fits" in outcome.stderr, "it needs at least" in outcome.stderr) == (fits, not fits), (
+        outcome.stderr
+    )

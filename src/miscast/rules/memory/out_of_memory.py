@@ -45,10 +45,14 @@ def _parts(facts: OutOfMemory) -> Parts:
     return Parts(*(sum(each.size for each in facts.holdings if each.part == part) for part in Parts._fields))
 
 
+def _is_whole(facts: OutOfMemory) -> bool:
+    return facts.went_on and not facts.is_rising
+
+
 def _headline(facts: OutOfMemory) -> str:
     total, room = _sum(facts), size_text(facts.capacity)
     need = size_text(total if total > facts.capacity else facts.reserved)
-    need = ("just over " if need == room else "" if facts.went_on else "at least ") + need
+    need = ("just over " if need == room else "" if _is_whole(facts) else "at least ") + need
     where = f" on {facts.device}" if facts.device else ""
     has = (
         f"the program allows itself {room}" if facts.capacity < facts.card.usable else f"{facts.card.title} has {room}"
@@ -109,7 +113,7 @@ def _caveats(facts: OutOfMemory) -> Iterator[str]:
     if not facts.went_on:
         yield "the run ended here, so the job may need more: --keep-going counts on"
         return
-    if total <= facts.capacity * (1 + MARGIN):
+    if total <= facts.capacity * (1 + MARGIN) and not facts.is_rising:
         yield "that is close: the difference is within the error of the count"
     if facts.is_shortened:
         yield "the run was shortened, so this covers only the shapes that it saw"
@@ -119,6 +123,10 @@ def _remedies(facts: OutOfMemory) -> Iterator[str]:
     """Mistakes come first, then what costs nothing, and last what changes the training."""
     parts, total = _parts(facts), _sum(facts)
     notable, excess = total * NOTABLE, total - facts.capacity * (1 - MARGIN)
+    if facts.is_rising:
+        yield "something of every batch stays on the GPU until the pass ends: have it reduced, or moved to the CPU"
+        yield "in a `Trainer` of Transformers, set `preprocess_logits_for_metrics` or `eval_accumulation_steps`"
+        return
     if total <= facts.capacity:
         yield "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True closes most of the gaps"
     in_eval = _sum(facts, lambda each: each.records_in_eval and each.part == "activations")
@@ -135,15 +143,20 @@ def _remedies(facts: OutOfMemory) -> Iterator[str]:
         return
     if parts.other - loaded >= max(notable, excess):
         yield "keep the data on the CPU and move one batch at a time, and `del` large tensors that are done with"
-    elif parts.activations - in_eval >= excess:
+    elif parts.activations - in_eval >= excess and _least_to_train(parts) <= facts.capacity:
         yield from _for_activations(facts, parts, excess)
     else:
         yield from _for_the_model(facts, parts, excess)
 
 
+def _least_to_train(parts: Parts) -> float:
+    """The gradients are often gone at the peak, and come back. Adam keeps two numbers for each."""
+    return parts.parameters + parts.optimizer + max(parts.gradients, min(parts.parameters, parts.optimizer / 2))
+
+
 def _for_activations(facts: OutOfMemory, parts: Parts, excess: float) -> Iterator[str]:
     share = 1 - excess / parts.activations
-    trains = bool(facts.step or parts.gradients or facts.phase == "backward")
+    trains = facts.phase != "evaluation" and bool(facts.step or parts.gradients or facts.phase == "backward")
     if share >= NOTABLE / 2:
         keeps = ", and gradient accumulation keeps the step's size" * trains
         yield f"the activations would fit with a batch of about {share:.0%} of this size{keeps}"
@@ -179,7 +192,7 @@ def _half(facts: OutOfMemory) -> str:
 
 def _cards(facts: OutOfMemory) -> Iterator[str]:
     """Only a run that went on knows the job's whole need."""
-    if not facts.went_on:
+    if not _is_whole(facts):
         return
     cards = sorted((card for card in CARDS.values() if card.usable > facts.capacity), key=lambda card: card.usable)
     fits = {card.name: fit_of(max(facts.reserved, _sum(facts)), card.usable) for card in cards}

@@ -46,7 +46,7 @@ def _judge(report: Report, progress: Progress, cuts: Sequence[Cut]) -> FitVerdic
     amount = f"{size_text(fullest.allocated)} of {size_text(capacity)}"
     amount += " on the fullest GPU" if len(report.memory) > 1 else ""
     if fullest.allocated > capacity:  # the run went on as if there were room
-        needs = "at least " * _broke_off(report, cuts) + size_text(fullest.allocated)
+        needs = "at least " * (_broke_off(report, cuts) or _keeps_growing(report)) + size_text(fullest.allocated)
         return FitVerdict("does not fit", f"It does not fit: it needs {needs}, with room for {size_text(capacity)}.")
     if any(finding.rule == "out-of-memory" for finding in report.findings):
         return FitVerdict("does not fit", "It does not fit.")
@@ -59,6 +59,7 @@ def _judge(report: Report, progress: Progress, cuts: Sequence[Cut]) -> FitVerdic
     is_partial = bool(cuts or any(item.message != made_up.VALUES for item in report.unchecked))
     amount += ", though the shapes that were made up may be larger" if made_up.has(report, made_up.SHAPE) else ""
     sentence = f"{'What ran' if is_partial else 'It'} fits: {amount}."
+    sentence += " The code that was not reached may need more." if report.unreached else ""
     if not report.card:
         sentence += _smallest_cards(needed)
     return FitVerdict(fit, sentence)
@@ -69,11 +70,15 @@ def _doubt(report: Report, progress: Progress, cuts: Sequence[Cut]) -> str | Non
         return "miscast had an internal error"
     if _broke_off(report, cuts):
         return "it did not get through"
-    if any(finding.rule == "memory-growth" for finding in report.findings):
+    if _keeps_growing(report):
         return "its memory keeps growing"
     if cuts and progress.has_optimizer and progress.steps < 2:
         return "the run ended before a second step, when activations meet the optimizer's state"
     return None
+
+
+def _keeps_growing(report: Report) -> bool:
+    return made_up.has(report, made_up.RISING) or any(finding.rule == "memory-growth" for finding in report.findings)
 
 
 def _broke_off(report: Report, cuts: Sequence[Cut]) -> bool:

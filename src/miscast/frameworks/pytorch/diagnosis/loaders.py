@@ -23,7 +23,8 @@ _ROWS = "_miscast_rows"  # on an iterator: how many it has handed out in this pa
 _BEGAN_AT = "_miscast_began_at"  # the tally of steps when this pass began
 _IS_CUT = "_miscast_is_cut"
 MAX_SPARED_BATCHES = 1024  # a pass may run `backward` and never step, as one that makes saliency maps does
-before_batch: Callable[[Any, int], None] | None = None  # is given an iterator, and how many it has handed out
+# It is given an iterator and how many batches that has handed out, and says whether the pass must not be cut yet.
+before_batch: Callable[[Any, int], bool] | None = None
 
 
 def install(patches: Patches) -> None:
@@ -86,10 +87,9 @@ def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -
 
 
 def _next_batch(original: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -> Any:
-    if before_batch:
-        before_batch(iterator, iterator._num_yielded)
+    is_spared = before_batch is not None and before_batch(iterator, iterator._num_yielded)
     limit = active.host.settings.max_batches
-    if limit is not None and not _may_go_on(iterator, limit):
+    if limit is not None and not _may_go_on(iterator, limit) and (not is_spared or vars(iterator).get(_IS_CUT)):
         _end_pass(original, iterator)
         raise StopIteration
     batch = original(iterator)

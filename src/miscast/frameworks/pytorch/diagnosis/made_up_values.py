@@ -29,6 +29,7 @@ from miscast.source.sites import Site, here, here_with_callers, site_at
 BRANCH = "this condition depends on values that were not computed, so the other way may be the one that is taken"
 _BRANCH_INSIDE = "a condition inside `{}` depends on values that were not computed, so it may go the other way"
 _FAILURE = "the program failed on values that a dry run had made up, which is no sign of a fault"
+_FAILURE_AFTER_A_READ = _FAILURE + ". To see whether its {} is real, pass --no-dry or a larger --max-batches"
 
 _DECIDING = frozenset({"__bool__", "is_nonzero", "equal", "allclose", "__contains__"})
 _READING = _DECIDING | {"item", "tolist", "numpy", "__array__", "__int__", "__float__", "__index__"}
@@ -95,7 +96,7 @@ class MadeUpValues:
                 is_ours |= isinstance(error, _ABOUT_VALUES) and failed in self._statements
                 is_ours |= any(decisions.may_follow_from(test, failed, error) for test in self._tests)
             if is_ours:
-                active.host.excuse(error, _FAILURE)
+                active.host.excuse(error, _FAILURE_AFTER_A_READ.format(type(error).__name__))
 
     def _note_conversion(self, result: Any) -> Any:
         """A made-up number is no more real for having been a float or an array on the way."""

@@ -5,6 +5,7 @@ a model, and it is looked at only when the memory has run out.
 """
 
 from collections import deque
+from math import inf
 from typing import Any, get_args
 from weakref import WeakKeyDictionary
 
@@ -20,9 +21,10 @@ from miscast.frameworks.common import active, guard
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.diagnosis import loaders
-from miscast.frameworks.pytorch.diagnosis.memory.keepers import Boundary, keepers_in, may_be_leaked
+from miscast.frameworks.pytorch.diagnosis.memory.keepers import Boundary, keepers_in, least_rise, may_be_leaked
 from miscast.frameworks.pytorch.virtual.memory.ledger import Gpu, Ledger
 from miscast.frameworks.pytorch.virtual.memory.origins import Origins, is_module_call
+from miscast.model import made_up
 from miscast.model.evidence import Evidence
 from miscast.model.facts import MemoryGrowth, Unit
 from miscast.source.frames import Frame, live_frames, user_stack
@@ -30,6 +32,7 @@ from miscast.source.loops import running_loops
 from miscast.source.positions import span_of
 
 FEWEST_BOUNDARIES, MOST_BOUNDARIES = 3, 4  # around two whole rounds, and three
+MOST_SPARED_BATCHES = 64
 
 
 class _Rounds:
@@ -49,6 +52,7 @@ class Growth:
         self._rounds: WeakKeyDictionary[Any, _Rounds] = WeakKeyDictionary()  # by loader's iterator, or optimizer
         self._suspects: dict[object, tuple[Evidence, MemoryGrowth]] = {}  # by the unit and the place
         self._calls: Any = WeakIdKeyDictionary()
+        self.is_rising = False  # when a pass was cut, so the peak is no bound
         self._told: set[str] = set()  # the keepers' names
 
     def install(self, patches: Patches, origins: Origins) -> None:
@@ -77,10 +81,29 @@ class Growth:
     def _before_call(self, model: Module) -> None:
         self._calls.setdefault(model, _Rounds()).begin(self._ledger)
 
-    def _before_batch(self, iterator: Any, position: int) -> None:
+    def _before_batch(self, iterator: Any, position: int) -> bool:
         if position == 0:
             self._rounds.pop(iterator, None)
         self._begin_round(iterator, "batch")
+        rounds, settings = self._rounds.get(iterator), active.host.settings
+        if rounds is None or not settings.spares_training or position < (settings.max_batches or inf):
+            return False
+        is_explained = rounds.suspect in self._suspects
+        return not is_explained and any(
+            self._is_filling(gpu, rounds, iterator, position) for gpu in rounds.boundaries[-1].allocated
+        )
+
+    def _is_filling(self, gpu: Gpu, rounds: _Rounds, iterator: Any, position: int) -> bool:
+        """A library keeps something of each batch. It may let go every so often, which only going on can show."""
+        rise = least_rise(gpu, list(rounds.boundaries)[-FEWEST_BOUNDARIES:]) if rounds.begun >= FEWEST_BOUNDARIES else 0
+        room, left = gpu.allocator.limit - gpu.peak, (loaders.whole_length(iterator) or position) - position
+        if not rise or not left or rise * left < room:
+            return False
+        if room > 0 and position < MOST_SPARED_BATCHES:
+            return True
+        self.is_rising = True
+        active.host.unchecked(made_up.RISING)
+        return False
 
     def _before_step(self, optimizer: Optimizer, *_: object) -> None:
         if not torch.compiler.is_dynamo_compiling():

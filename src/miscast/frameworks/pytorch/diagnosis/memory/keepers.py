@@ -48,7 +48,7 @@ class _Held:
 
 
 def may_be_leaked(gpu: Gpu, boundaries: list[Boundary]) -> bool:
-    return max(_least_per_round(_data_on(gpu), boundaries), _least_rise(gpu, boundaries)) > gpu.capacity / MAX_ROUNDS
+    return max(_least_per_round(_data_on(gpu), boundaries), least_rise(gpu, boundaries)) > gpu.capacity / MAX_ROUNDS
 
 
 def keepers_in(frames: list[Frame], gpu: Gpu, boundaries: list[Boundary]) -> tuple[tuple[Keeper, ...], list[str]]:
@@ -59,7 +59,7 @@ def keepers_in(frames: list[Frame], gpu: Gpu, boundaries: list[Boundary]) -> tup
     in_graphs = data.difference(*(held.charges for held in found.values()))
     keepers = []
     for path, held in found.items():
-        own, rise = held.charges & data, _least_rise(gpu, boundaries)
+        own, rise = held.charges & data, least_rise(gpu, boundaries)
         if held.is_bounded:
             continue
         if _spans_every_round(held.graphs, boundaries) and (growth := _least_per_round(own | in_graphs, boundaries)):
@@ -90,7 +90,7 @@ def _least_per_round(charges: Iterable[Charge], boundaries: list[Boundary]) -> i
     return min(sizes[position] for position in range(1, len(ends)))
 
 
-def _least_rise(gpu: Gpu, boundaries: list[Boundary]) -> int:
+def least_rise(gpu: Gpu, boundaries: list[Boundary]) -> int:
     levels = [boundary.allocated.get(gpu, 0) for boundary in boundaries]
     return max(min(later - earlier for earlier, later in pairwise(levels)), 0)
 

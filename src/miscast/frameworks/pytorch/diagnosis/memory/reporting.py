@@ -127,6 +127,7 @@ class _Reporter:
                     reserved=gpu.peak_reserved,
                     holdings=self._holdings(gpu.at_peak()),
                     phase=self._phase(overflow.origin),
+                    is_rising=self._growth.is_rising,
                     is_checkpointed=self._ledger.has_recomputed,
                 )
                 active.host.revise(replace(overflow.evidence, facts=facts))
