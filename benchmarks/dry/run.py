@@ -92,7 +92,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("globs", nargs="*", default=["*"], help="of the jobs to run")
     parser.add_argument("--peers", action="store_true", help="also MemTracker, and torch-preflight")
-    values = parser.parse_args()
+    values = parser.parse_intermixed_args()
     script, times, is_over = values.folder / "job.py", [], False
     jobs = map(json.loads, (values.folder / "jobs.jsonl").read_text().splitlines())
     peers = ["`MemTracker`", "`torch-preflight`"] * values.peers
