@@ -135,7 +135,7 @@ class _Run:
 
     def shortened_passes(self) -> Iterator[str]:
         if any(cut.limit == "--max-batches" for cut in self.cuts):
-            spared = ", or two steps" if self._was_spared() else ""
+            spared = ", or as many as it needed" if self._was_spared() else ""
             yield f"--max-batches cut at least one pass over the data to {self._batches}{spared}."
 
     def _was_spared(self) -> bool:
