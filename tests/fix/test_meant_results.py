@@ -171,7 +171,8 @@ for epoch in range(6):
 def added(miscast, write):
     def added(program, *options):
         write("train.py", f"{START}{program}\n")
-        outcome = miscast("fix", "--virtual", "cuda", *options, "train.py")
+        device = "cuda" if re.search("device|net", program) else "off"  # which spares the two runs on the CPU
+        outcome = miscast("fix", "--virtual", device, *options, "train.py")
         assert outcome.of("error") and outcome.report["internal_errors"] == []
         return re.findall(r"(?m)^\+(?!\+\+) *(.*)$", outcome.stdout)
 

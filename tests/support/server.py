@@ -1,5 +1,6 @@
 """Imports the modules named by its arguments, then runs one miscast command in a fork for each line of its input."""
 
+import gc
 import importlib
 import json
 import os
@@ -12,6 +13,8 @@ def serve(modules):
     for name in modules:
         importlib.import_module(name)
     from support.forks import launch_command
+
+    gc.freeze()  # or each fork's first full collection would copy every page that holds an object
 
     # The forks take over the standard streams, so requests must not pass through their buffers.
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb", buffering=0) as replies:
