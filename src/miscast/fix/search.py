@@ -226,7 +226,10 @@ class Search:
             for each in trial.faults
             if trial.patch.original_finding(each) == step.fault
         )
-        patch = before.patch.edited(fault.early_cast, (self._began, time_ns()))
+        try:
+            patch = before.patch.edited(fault.early_cast, (self._began, time_ns()))
+        except EditError:  # as for a file that may not be edited
+            return None
         early = self._trial(patch, f"checking that nothing was lost in {fault.got} before the fault")
         if (change := references.loss_before(before, early, partial(self._repeat, before.patch))) is None:
             return None
