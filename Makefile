@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 NEAR_THE_SYSTEM := $(addprefix src/miscast/,api cli fix integrations report runtime source)
 
-.PHONY: demo test lint matrix conformance stub-conformance
+.PHONY: demo test pytest lint matrix conformance stub-conformance
 
 # Each example has a fault, so miscast must exit 1 and name it.
 demo: $(READY)
@@ -18,7 +18,11 @@ demo: $(READY)
 	@$(BIN)/miscast run --virtual cuda --report $(VENV)/demo.json examples/tagger.py; \
 	test $$? -eq 1 && grep -q '"rule": "device-mismatch"' $(VENV)/demo.json
 
-test: lint
+# Side by side, since the linters use one core and the tests often wait.
+test: $(READY)
+	$(MAKE) --jobs=2 lint pytest
+
+pytest: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: $(READY)
