@@ -6,8 +6,10 @@ CUDA_PYTHON ?= $(MATRIX_DIR)/python-3.11-torch-2.14.1/bin/python
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 NEAR_THE_SYSTEM := $(addprefix src/miscast/,api cli fix integrations report runtime source)
+# Proves the patch of every diagnosed program. It would take `make test` past 15 minutes on two cores.
+SLOWEST := test_fix_proves_its_patch_or_makes_none
 
-.PHONY: demo test pytest lint matrix conformance stub-conformance
+.PHONY: demo test test-all pytest lint matrix conformance stub-conformance
 
 # Each example has a fault, so miscast must exit 1 and name it.
 demo: $(READY)
@@ -23,6 +25,9 @@ test: $(READY)
 	$(MAKE) --jobs=2 lint pytest
 
 pytest: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -k 'not $(SLOWEST)'
+
+test-all: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: $(READY)
