@@ -6,8 +6,8 @@ CUDA_PYTHON ?= $(MATRIX_DIR)/python-3.11-torch-2.14.1/bin/python
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 NEAR_THE_SYSTEM := $(addprefix src/miscast/,api cli fix integrations report runtime source)
-# Proves the patch of every diagnosed program. It would take `make test` past 15 minutes on two cores.
-SLOWEST := test_fix_proves_its_patch_or_makes_none
+# These prove the patches of some 170 programs, and would take `make test` past 15 minutes on two cores.
+SLOWEST := (test_fix_proves_its_patch_or_makes_none or test_the_patch_suits_the_whole_program)
 
 .PHONY: demo test test-all pytest lint matrix conformance stub-conformance
 
