@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -42,8 +43,8 @@ class Guard:
         self._due += _LONGEST_WAIT / 5
         return False
 
-    def stop_run(self) -> bool:
-        """Returns whether the first process had to be killed."""
+    def stop_run(self, announce: Callable[[], object] = lambda: None) -> bool:
+        """Returns whether the first process had to be killed. That is announced first, while its output is awaited."""
         marks.leave(self._folder, marks.HOST_IS_FULL)
         processes = self._processes()
         for process in processes:
@@ -55,10 +56,12 @@ class Guard:
                 break
             time.sleep(_SHORTEST_WAIT)
         stubborn = list(filter(_is_alive, processes))
+        if is_killed := bool(stubborn) and stubborn[0] is processes[0]:
+            announce()
         for process in stubborn:
             with suppress(psutil.Error):
                 process.kill()
-        return bool(stubborn) and stubborn[0] is processes[0]
+        return is_killed
 
     def _processes(self) -> list[psutil.Process]:
         with suppress(psutil.Error):

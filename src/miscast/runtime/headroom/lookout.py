@@ -43,11 +43,14 @@ def _watch(folder: str, pid: int, last_words: str) -> None:
             return
     from miscast.runtime.headroom.guard import Guard
 
+    def announce() -> None:
+        with suppress(OSError):  # even if the program has begun to report, since it may not get to print
+            os.write(2, f"\nmiscast: {last_words}\n".encode())
+
     guard = Guard(folder, pid, spares_it=False)
     while outlasts(guard.wait) and os.path.isdir(folder):
         if guard.finds_danger():
-            if guard.stop_run() and os.path.isdir(folder):
-                os.write(2, f"\nmiscast: {last_words}\n".encode())
+            if guard.stop_run(announce):
                 remove_folder(folder)
             return
 
