@@ -120,8 +120,7 @@ class Attribute:
     def _reaches_an_optimizer(self, layers: Code) -> bool:
         def leaves_them(read: Read) -> bool:
             is_gathered = isinstance(read.by.node, ast.BinOp | ast.AugAssign) or callee_name(read.by.node) in _GATHERING
-            is_a_part = read.only_rearranges or _GIVING_PARTS.fullmatch(callee_name(read.by.node) or "")
-            return not (is_a_part or is_gathered or _is_an_optimizer(read.by))
+            return not (_gives_a_part(read) or is_gathered or _is_an_optimizer(read.by))
 
         return any(_is_an_optimizer(read.by) for read in downstream.reads(layers, self._index, leaves_them))
 
@@ -134,8 +133,7 @@ class Attribute:
         """After they are set up. The output of a layer is no part of the layer."""
 
         def leaves_them(read: Read) -> bool:
-            is_a_part = read.only_rearranges or _GIVING_PARTS.fullmatch(callee_name(read.by.node) or "")
-            return not (is_a_part or _updates_weights(read))
+            return not (_gives_a_part(read) or _updates_weights(read))
 
         reads = downstream.reads(self._binding.target, self._index, leaves_them)
         return [read for read in reads if not _is_set_up(read.value)]
@@ -187,6 +185,10 @@ class Attribute:
             if is_built or (hop.code.text in {"self", *models} and not isinstance(hop.code.parent_node, ast.Attribute)):
                 return True
         return code is not None and code.text in {"self", *models}
+
+
+def _gives_a_part(read: Read) -> bool:
+    return read.only_rearranges or bool(_GIVING_PARTS.fullmatch(callee_name(read.by.node) or ""))
 
 
 def _lists_weights(call: Code) -> bool:
