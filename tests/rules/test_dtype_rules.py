@@ -202,6 +202,7 @@ def test_python_floats_are_float64_from_the_start(call_in):
     ("images", "kernel", "culprit"),
     [
         ("torch.rand(9, dtype=torch.float64)", "torch.linspace(0, 1, 9)", "kernel"),
+        ("torch.rand(9, dtype=torch.float64)", "torch.kaiser_window(9)", "kernel"),
         ("torch.from_numpy(rows)", "torch.linspace(0, 1, 9)", "images"),
         ("torch.rand(9, dtype=torch.float64)", "torch.ones(9, dtype=torch.float32)", "images"),
         ("torch.rand(9, dtype=torch.float64)", "torch.randn(9)", "images"),

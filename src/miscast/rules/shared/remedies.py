@@ -1,5 +1,6 @@
 """Chooses, among the casts that an operation would accept, the one that the program meant."""
 
+import re
 from dataclasses import replace
 from enum import IntEnum
 
@@ -13,7 +14,7 @@ from miscast.source.files import code_at, tighten
 
 _DEFAULTS = ("int32", "int64", "float32", "float64", "complex64", "complex128")
 _ILL_CONDITIONED = ("solve", "lstsq", "cholesky", "inverse", "cdist")
-_CONSTANTS = ("zeros", "ones", "full", "eye", "arange", "linspace", "logspace", "tensor", "as_tensor", "hann_window")
+_BRINGS_DATA = re.compile("rand|normal|empty|array|from", re.IGNORECASE)  # or what stands in for it, or room for it
 _PRODUCTS = ("mm", "matmul", "mv", "dot", "einsum", "conv")
 
 # A cast costs its operand's firmness, and these on top. Costs below 5 only break ties.
@@ -178,7 +179,10 @@ def _is_declared(operand: Operand) -> bool:
 
 def _is_a_default_constant(operand: Operand) -> bool:
     """Such as a filter's kernel, which is made from numbers and with no thought of the data's precision."""
-    is_constant = bool(operand.history) and operand.history[-1].operation in _CONSTANTS and not operand.requires_grad
+    if operand.requires_grad or not operand.history:
+        return False
+    first = operand.history[-1]
+    is_constant = first.how in (How.MADE, How.CONVERTED) and not _BRINGS_DATA.search(first.operation)
     return is_constant and not _is_declared(operand)
 
 
