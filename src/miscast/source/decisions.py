@@ -16,6 +16,10 @@ TAKING_SIZES = frozenset({
 })  # fmt: skip
 MAKING_TENSORS = frozenset({"tensor", "as_tensor", "asarray", "from_numpy", "new_tensor"})
 _SHOWING = frozenset({"print", "format", "str", "repr", "info", "debug", "warning", "log", "write", "add_scalar"})
+_DESCRIBING = frozenset({
+    *downstream.KIND, "stride", "ndimension", "nelement", "numel", "element_size", "is_complex", "is_floating_point",
+    "is_contiguous", "is_tensor", "iscomplexobj", "hasattr",
+})  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,18 @@ class Uses:
 
 
 def uses_of(value: Code, index: Index, *, is_whole_number: bool) -> Uses:
-    def only_shows(read: Read) -> bool:
-        return isinstance(read.by.node, ast.FormattedValue) or callee_name(read.by.node) in _SHOWING
-
-    reads = [read for read in downstream.reads(value, index, only_shows) if not read.is_unknown]
+    reads = [read for read in downstream.reads(value, index, _is_harmless) if not read.is_unknown]
     tests = _distinct(filter(None, (_test_around(read.value) for read in reads)))
     sizes = _distinct(read.value for read in reads if is_whole_number and _is_a_size(read))
     conversions = frozenset(read.by for read in reads if callee_name(read.by.node) in MAKING_TENSORS)
     return Uses(tests, sizes, frozenset(read.value.statement for read in reads), conversions)
+
+
+def _is_harmless(read: Read) -> bool:
+    """It shows the value, or asks for something that is the same for every value."""
+    by = read.by.node
+    name = by.attr if isinstance(by, ast.Attribute) else callee_name(by)
+    return isinstance(by, ast.FormattedValue) or name in _SHOWING or name in _DESCRIBING
 
 
 def test_at(jump: Code) -> Code:

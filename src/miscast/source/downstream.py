@@ -22,6 +22,7 @@ _COPYING = frozenset(
     {"clone", "copy", "repeat", "tile", "stack", "cat", "concatenate", "array", "tensor", "triu", "tril"}
 )
 SIZES = ("shape", "size", "ndim", "dim", "numel")
+KIND = ("dtype", "device", "is_cuda", "is_cpu")
 _KEEPING_THE_LAYOUT = ("DataLoader", "Subset", "iter", "list", "tuple", "tqdm", "to", "batch", "shuffle", "prefetch")
 _COLLECTING = ("append", "appendleft", "extend", "insert", "update", "setdefault", "put")
 _LOOKING_UP = ("items", "values", "get", "pop", "popleft")
@@ -219,7 +220,7 @@ class _Step:
         if not isinstance(getattr(attribute.node, "ctx", None), ast.Load):
             yield from [Read(self.code, attribute)] if name == "data" else []
         elif call is None or receiver(call) != self.code:
-            if name in ("dtype", "device"):
+            if name in KIND:
                 yield Read(self.code, attribute)  # what is made like it follows it
             yield attribute, ()
         elif name not in _COLLECTING and name != "keys":

@@ -65,6 +65,18 @@ def test_branches_are_unchecked_at_their_conditions(check):
         """)
 
 
+def test_what_is_the_same_for_every_value_is_no_branch_on_one(check):
+    check("""
+        scaled = scores * loss.item()
+        if scaled.is_complex() or torch.is_complex(scaled) or scaled.stride(0) == 1 or scores.is_complex():
+            print("unusual")
+        if scaled.is_cuda and scaled.dtype == torch.float32 and scaled.device.type == "cuda":
+            torch.zeros(scores.stride(0))
+        if (scaled.is_cuda and scaled.sum()) > 2:  # unchecked
+            print("large")
+        """)
+
+
 def test_shapes_are_unchecked(check):
     outcome = check("""
         kept = scores[scores > 0]  # unchecked
