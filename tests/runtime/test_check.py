@@ -155,6 +155,7 @@ def test_a_long_step_is_run_once_and_the_next_is_only_begun(miscast, write):
     short, whole = miscast("check", "train.py"), miscast("check", "--max-steps", "3", "train.py")
     assert (short.stdout, short.report["steps"], short.report["fit"]) == ("7 3\n", 1, "fits")
     assert "in 1 step and the start of a second" in short.stderr
+    assert "stopped two batches after the first step" in short.stderr
     assert (whole.stdout, whole.report["steps"]) == ("10 3\n", 3)
     assert short.report["memory"][0]["allocated"] == whole.report["memory"][0]["allocated"]
     write(

@@ -205,11 +205,6 @@ class _Run:
             return self._stop.told
         if self._stop.limit == "--timeout":
             return f"--timeout stopped the program after {self._settings.timeout} s."
-        if self._progress and self._progress.is_enough and self._progress.steps < (self._settings.max_steps or 0):
-            return (
-                "The program's steps are long, so it was stopped two batches after the first step. "
-                "--max-steps runs whole steps."
-            )
         if self._progress and self._progress.steps < (self._settings.max_steps or 0):
             return "--max-steps stopped the program in a long loop that took no step."
         return f"--max-steps stopped the program after {self._steps}."

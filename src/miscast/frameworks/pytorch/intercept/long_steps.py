@@ -10,6 +10,7 @@ from miscast.frameworks.pytorch.core.dispatch import Layer
 
 FEWEST_OPERATORS = 10_000  # in the backward passes of a step. Unlike time, they are the same in every rank and run
 PASSES_WITH_STATE = 2  # the first makes the gradients, and the second has them beside its activations
+TOLD = "The program's steps are long, so it was stopped two batches after the first step. --max-steps runs whole steps."
 
 
 class LongSteps:

@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from miscast.frameworks.common import active
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.dispatch import Layer
-from miscast.frameworks.pytorch.intercept.long_steps import LongSteps
+from miscast.frameworks.pytorch.intercept.long_steps import TOLD, LongSteps
 from miscast.frameworks.pytorch.virtual.device import capture
 from miscast.model.progress import Phase, Progress
 
@@ -84,7 +84,7 @@ class _Steps:
 
     def run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self.tally.is_enough:
-            active.host.stop_program("--max-steps")
+            active.host.stop_program("--max-steps", TOLD if self._begun < (self._limit or 0) else None)
         self._backward_passes += self._has_optimizer
         self._enter("backward")
         try:
