@@ -440,6 +440,7 @@ class OutOfMemory(Facts):
     is_compiled: bool = False  # on a GPU it would be, though it ran eagerly
     is_checkpointed: bool = False
     is_rising: bool = False  # a library was keeping more with each batch when the pass was cut
+    leak: "Keeper | None" = None  # it had taken a notable share of the card, over rounds that had each fitted
 
 
 @dataclass(frozen=True)

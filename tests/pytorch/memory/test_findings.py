@@ -254,12 +254,15 @@ def test_a_leak_in_a_loop_with_no_loader_is_named_when_it_fills_the_card(check):
             total = total + loss  # here
     """)
     assert sorted(places(outcome)) == [("memory-growth", *outcome.marked), ("out-of-memory", outcome.marked[0] - 2)]
+    assert "`total` keeps" in outcome.stderr.split("have it let go of their graphs")[0].splitlines()[-1]
+    assert "would fit with a batch" not in outcome.stderr
 
 
 def test_a_leak_that_fills_the_card_is_named_beside_the_error(miscast, write):
     write("train.py", SETUP + dedent(LEAKS["a list of outputs"]))
     outcome = miscast("run", "--dry", "--memory", "1GiB", "train.py")
     assert sorted(finding["rule"] for finding in outcome.findings) == ["memory-growth", "out-of-memory"]
+    assert "the first rounds fitted" in outcome.stderr
 
 
 @pytest.mark.parametrize(("most_kept", "fits"), [(None, False), (6, True)])

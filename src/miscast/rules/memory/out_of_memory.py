@@ -46,7 +46,7 @@ def _parts(facts: OutOfMemory) -> Parts:
 
 
 def _is_whole(facts: OutOfMemory) -> bool:
-    return facts.went_on and not facts.is_rising
+    return facts.went_on and not facts.is_rising and not facts.leak
 
 
 def _headline(facts: OutOfMemory) -> str:
@@ -113,7 +113,7 @@ def _caveats(facts: OutOfMemory) -> Iterator[str]:
     if not facts.went_on:
         yield "the run ended here, so the job may need more: --keep-going counts on"
         return
-    if total <= facts.capacity * (1 + MARGIN) and not facts.is_rising:
+    if total <= facts.capacity * (1 + MARGIN) and _is_whole(facts):
         yield "that is close: the difference is within the error of the count"
     if facts.has_limits:
         yield "this covers only the shapes that the run saw within its limits"
@@ -123,6 +123,11 @@ def _remedies(facts: OutOfMemory) -> Iterator[str]:
     """Mistakes come first, then what costs nothing, and last what changes the training."""
     parts, total = _parts(facts), _sum(facts)
     notable, excess = total * NOTABLE, total - facts.capacity * (1 - MARGIN)
+    if leak := facts.leak:
+        grows = f"`{'.'.join(leak.path)}` keeps {size_text(leak.growth)} more with each round of a loop"
+        kept = "their graphs" if leak.keeps_graphs else "that"
+        yield f"{grows}, and the first rounds fitted: have it let go of {kept}"
+        return
     if facts.is_rising:
         yield "something of every batch stays on the GPU until the pass ends: have it reduced, or moved to the CPU"
         yield "in a `Trainer` of Transformers, set `preprocess_logits_for_metrics` or `eval_accumulation_steps`"

@@ -26,13 +26,14 @@ from miscast.frameworks.pytorch.virtual.memory.ledger import Gpu, Ledger
 from miscast.frameworks.pytorch.virtual.memory.origins import Origins, is_module_call
 from miscast.model import made_up
 from miscast.model.evidence import Evidence
-from miscast.model.facts import MemoryGrowth, Unit
+from miscast.model.facts import Keeper, MemoryGrowth, Unit
 from miscast.source.frames import Frame, live_frames, user_stack
 from miscast.source.loops import running_loops
 from miscast.source.positions import span_of
 
 FEWEST_BOUNDARIES, MOST_BOUNDARIES = 3, 4  # around two whole rounds, and three
 MOST_SPARED_BATCHES = 64
+NOTABLE_LEAK = 0.1  # of the card
 
 
 class _Rounds:
@@ -71,7 +72,19 @@ class Growth:
                 self._told |= names
                 active.host.judge(evidence)
 
-    def look_at_calls(self, gpu: Gpu) -> None:
+    def leak_on(self, gpu: Gpu) -> Keeper | None:
+        """For when the memory has run out: what has kept the most of earlier rounds, if that is much."""
+        self._look_at_calls(gpu)
+        rounds_by_suspect = {rounds.suspect: rounds.begun for rounds in self._rounds.values()}
+        kept = {
+            keeper: keeper.growth * rounds_by_suspect.get(suspect, facts.seen)
+            for suspect, (_, facts) in self._suspects.items()
+            for keeper in facts.keepers
+        }
+        largest = max(kept, key=kept.__getitem__, default=None)
+        return largest if largest and kept[largest] >= gpu.allocator.limit * NOTABLE_LEAK else None
+
+    def _look_at_calls(self, gpu: Gpu) -> None:
         frames = live_frames()
         outermost = max((at for at, each in enumerate(frames) if is_module_call(each.frame)), default=0)
         for rounds in list(self._calls.values()):

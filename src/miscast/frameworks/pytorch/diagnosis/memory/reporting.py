@@ -99,13 +99,13 @@ class _Reporter:
                 has_limits=bool(settings.limits),
                 is_compiled=self._backend.has_skipped_compiling,
                 is_checkpointed=self._ledger.has_recomputed,
+                leak=None if is_caught else self._growth.leak_on(gpu),
             )
             evidence = Evidence(facts, "allocate", user_stack(frames), message=str(error))
             goes_on = active.host.judge(evidence, error) is not None
             if goes_on:
                 self._overflows[gpu] = _Overflow(evidence, facts, charge.origin)
             if not is_caught:
-                self._growth.look_at_calls(gpu)
                 self._growth.report(has_overflowed=True)
             return goes_on
         return False
