@@ -18,6 +18,20 @@ terms = {{}}
 compute({parameter})
 sum(terms.values()).backward()
 """
+SCALES = """
+layer = torch.nn.Linear(2, 1)
+for step in range(2):
+    layer(torch.ones(2))
+print(layer(torch.from_numpy(np.full(2, {size}.5))))
+"""
+HEAD = """
+model = torch.nn.Sequential(net, torch.nn.Linear(1, 3)).to(device)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+model[1] = torch.nn.Linear(1, 1)
+{then}
+model(torch.ones(2, device=device)).backward()
+optimizer.step()
+"""
 # The program, and the lines that the patch adds.
 PROGRAMS = {
     "an array that is kept as a view of the tensor": (
@@ -149,6 +163,67 @@ PROGRAMS = {
         "def rest(mask):\n    return 0.5 * (1 - mask)\nprint(rest(net.bias > 0).item())\n"
         "if sys.argv[1:]:\n    rest(net.bias)",
         ["return 0.5 * (1 - (mask.float() if mask.dtype == torch.bool else mask))"],
+    ),
+    "raw data beside a scaled copy that nothing reads": (
+        "raw = torch.from_numpy(np.ones(2))\nscaled = ((raw - 3) / 2).float()\nprint(torch.nn.Linear(2, 1)(raw))",
+        [],
+    ),
+    "data beside a statistic that nothing reads": (
+        "raw = torch.from_numpy(np.ones(2))\npeak = (raw.max() * 2).float()\nprint(torch.nn.Linear(2, 1)(raw))",
+        ["print(torch.nn.Linear(2, 1)(raw.float()))"],
+    ),
+    "data on another scale than the layer's other inputs": (SCALES.format(size=300), []),
+    "data on the scale of the layer's other inputs": (
+        SCALES.format(size=2),
+        ["print(layer(torch.from_numpy(np.full(2, 2.5)).float()))"],
+    ),
+    "a head that is replaced after the optimizer was built": (HEAD.format(then=""), []),
+    "a head that is replaced and given to the optimizer": (
+        HEAD.format(then='optimizer.add_param_group({"params": model[1].parameters()})'),
+        ["model[1] = torch.nn.Linear(1, 1).to(device)"],
+    ),
+    "dropout that `eval` does not reach": (
+        "class Stack(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        "        self.layers = [torch.nn.Linear(2, 9), torch.nn.Dropout()]\n    def forward(self, x):\n"
+        "        return self.layers[1](self.layers[0](x))\n"
+        "print(Stack().to(device).eval()(torch.ones(2, device=device)))",
+        ["self.layers = torch.nn.ModuleList([torch.nn.Linear(2, 9), torch.nn.Dropout()])"],
+    ),
+    "a statistic that training updates, in a model that is saved": (
+        "class Centre(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        "        self.mean = torch.zeros(2)\n    def forward(self, x):\n        if self.training:\n"
+        "            self.mean.lerp_(x, 0.5)\n        return x - self.mean\n"
+        "model = Centre().to(device)\nprint(model(torch.ones(2, device=device)), model.state_dict())",
+        ['self.register_buffer("mean", torch.zeros(2))'],
+    ),
+    "integers that are filled with a setting": (
+        "hot, rest = torch.eye(2).argsort(), 0.1 * len(sys.argv[1:])\nprint((torch.full_like(hot, rest) + hot).mean())",
+        ["print((torch.full_like(hot.float(), rest) + hot).mean())"],
+    ),
+    "integers that were filled with a fraction": ("print(torch.full_like(torch.arange(2), 0.5).mean())", []),
+    "a quotient that was rounded down": ("share = torch.arange(4) // 3\nprint(share.mean())", []),
+    "lengths that are divided by a stride": (
+        "lengths = torch.tensor([5, 8])\nlengths /= 3\nprint(torch.arange(3) < lengths[:, None])",
+        [],
+    ),
+    "a kernel that took the dtype of bytes": (
+        "image = torch.ones(2, dtype=torch.uint8)\ntaps = torch.tensor([0.25, 0.75]).type_as(image)\n"
+        "print(torch.ones(2).lerp(torch.ones(2), taps))",
+        ["taps = torch.tensor([0.25, 0.75]).float()"],
+    ),
+    "a mask of what to keep, filled with minus infinity": (
+        "mask = (torch.tensor([4, 0]) != 0).long()\nprint(torch.ones(2).masked_fill(mask, -1e9))",
+        [],
+    ),
+    "a mask of what to hide, filled with minus infinity": (
+        "mask = 1 - (torch.tensor([4, 0]) != 0).long()\nprint(torch.ones(2).masked_fill(mask, -1e9), mask)",
+        ["print(torch.ones(2).masked_fill(mask.bool(), -1e9), mask)"],
+    ),
+    "an output that is sure to meet the input": (
+        "def factor(a, out):\n    out = (out, torch.empty((), dtype=torch.int32))\n"
+        "    low, info = torch.linalg.cholesky_ex(a, out=out)\n    if info:\n        print(-out[1])\n    return low\n"
+        "print(factor(torch.eye(2, device=device), torch.empty(2, 2, device=device)))",
+        ["out = (out, torch.empty((), dtype=torch.int32, device=a.device))"],
     ),
     "a precision that is a setting": (
         "dtype = torch.float64 if sys.argv[1:] else torch.float32\nnet.to(dtype)\n"

@@ -20,7 +20,7 @@ from miscast.source.definitions import ELEMENT
 from miscast.source.downstream import Read
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop
-from miscast.source.syntax import arguments, callee_name, imported_name, keyword, receiver
+from miscast.source.syntax import arguments, callee_name, imported_name, keyword, receiver, statements_after
 
 _LOSS = re.compile(r"loss|entropy")
 _FOLLOWS_A_DTYPE = re.compile(r'dtype(?! ?=|")|type_as')
@@ -45,6 +45,9 @@ class Exposure:
             # Another caller that does not move its data has a fault of its own, and is no worse off.
             choices |= dict.fromkeys(self._other_partners(), step.fault.kind == "dtype")
         self.count = len({*at_risk, *choices})
+        if at_risk and self._changes_only_failing_runs():
+            failed = self._calls[0]
+            at_risk = [code for code in at_risk if code.function == failed.function and code.span < failed.span]
         at_risk += [code for code, would_break in choices.items() if would_break]
         # In the original files: code that the edit may break, and that no run has tried.
         self.unreached = sorted({self._program.original(code) for code in at_risk if not self._program.has_run(code)})
@@ -59,6 +62,18 @@ class Exposure:
         operands = {each.text for each in failed.walk() if isinstance(each.node, ast.Name)} if failed else set()
         followed = {name for edit in fix.edits for name in _FOLLOWED_DEVICE.findall(edit.text)}
         return wanted not in ("cpu", "tensor") and not fix.moves_a_model and operands.isdisjoint(followed)
+
+    def _changes_only_failing_runs(self) -> bool:
+        """Whether a tensor is made on the device of the operand that it is then sure to meet.
+
+        In any run where that is another device than before, the call failed, and no later code saw the tensor.
+        """
+        changed, failed = self._program.changed(), next(iter(self._calls), None)
+        if failed is None or failed.function is None or self._fault.kind != "device":
+            return False
+        followed = [keyword(each, "device") for each in changed]
+        operands = {f"{each.text}.device" for each in arguments(failed)}
+        return all(each and each.text in operands and _always_leads_to(each, failed) for each in followed)
 
     @property
     def _makes_room_for_fractions(self) -> bool:
@@ -186,6 +201,15 @@ def _repaired_lines(trials: Sequence[Trial], step: Step) -> set[tuple[str, int]]
     lines |= {(fault.location.file, fault.location.line) for fault in faults if fault.repaired and fault.location}
     unlike = (fault.location for fault in faults if fault.wanted != step.fault.wanted)
     return lines - {(span.file, span.line) for span in (step.fault.location, *unlike) if span}
+
+
+def _always_leads_to(code: Code, later: Code) -> bool:
+    """Whether the later statement is in a block around the code, with nothing else between the two."""
+    around = next((each for each in code.ancestors() if each.parent == later.statement.parent), None)
+    if around is None or not isinstance(around.node, ast.stmt) or statements_after(around)[:1] != [later.statement]:
+        return False
+    leaves = any(isinstance(each.node, ast.Return | ast.Break | ast.Continue) for each in around.walk())
+    return not leaves and getattr(later.statement.node, "value", None) is later.node
 
 
 def _may_write_a_fraction(read: Read) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from miscast.fix.patch import Patch
 from miscast.fix.trials import Trial
 from miscast.model import dtypes
 from miscast.model.findings import Finding, Fix
@@ -30,6 +31,29 @@ class Objection:
     fault: Finding | None = None  # a new fault, which a further fix may remove
 
 
+@dataclass(frozen=True)
+class Weighing:
+    """What came of one comparison."""
+
+    objections: tuple[Objection, ...] = ()
+    extent: str = ""  # what was the same
+    excuse: str = ""  # why nothing could be compared
+    is_partial: bool = False  # the reference stopped before its end
+
+
+@dataclass(frozen=True)
+class Progress:
+    trials: tuple[Trial, ...]  # from the unpatched program to the best so far
+    steps: tuple[Step, ...] = ()
+    weighings: tuple[Weighing, ...] = ()
+    # The patch up to the last edit that is meant to change results, and how many steps that is. The rest must not.
+    baseline: tuple[Patch, int] = (Patch(), 0)
+
+    @property
+    def last(self) -> Trial:
+        return self.trials[-1]
+
+
 def faults_of(trial: Trial) -> list[Finding]:
     return [trial.patch.original_finding(fault) for fault in trial.faults]
 
@@ -42,9 +66,11 @@ def identity(fault: Finding) -> tuple[object, ...]:
 def same_cause(first: Finding, second: Finding) -> bool:
     """One cause is reported where it strikes first, and that moves as the places before it are fixed."""
     alike = (first.rule, first.severity, first.got) == (second.rule, second.severity, second.got)
-    return identity(first) == identity(second) or (
-        alike and first.origin is not None and _start(first.origin) == _start(second.origin)
-    )
+    return identity(first) == identity(second) or (alike and same_origin(first, second))
+
+
+def same_origin(first: Finding, second: Finding) -> bool:
+    return first.origin is not None and _start(first.origin) == _start(second.origin)
 
 
 def objections(before: Trial, after: Trial, steps: Sequence[Step]) -> list[Objection]:
@@ -61,7 +87,6 @@ def objections(before: Trial, after: Trial, steps: Sequence[Step]) -> list[Objec
             if suspects or not _was_hidden(fault, before, after):
                 curable = None if any(_sends_back(fault, step) for step in suspects) else fault
                 found.append(Objection(f"it led to another fault: {fault.message}", suspects, curable))
-    found += [each for step in steps for each in _spoiled_before(step, faults)]
     if setback := _setback(before, after, steps):
         found.append(setback)
     return found or _untried(after, steps)
@@ -80,19 +105,6 @@ def contradiction(last: Trial, steps: Sequence[Step]) -> Objection | None:
 def _sends_back(fault: Finding, step: Step) -> bool:
     """Whether curing the new fault would only return what the step moved."""
     return fault.kind == "device" and (fault.location, fault.wanted) == (step.fault.location, step.fault.got)
-
-
-def _spoiled_before(step: Step, remaining: Sequence[Finding]) -> list[Objection]:
-    """The error is all that keeps the program from going on with values that the same dtype has already damaged."""
-    if (step.fault.kind, step.fault.severity) != ("dtype", "error") or step.fault.origin is None:
-        return []
-    got = step.fault.got
-    warnings = (each for each in remaining if (each.kind, each.severity) == ("dtype", "warning"))
-    return [
-        Objection(f"it would let spoiled values through, since {each.message}", (step,), each)
-        for each in warnings
-        if _start(each.origin) == _start(step.fault.origin) or (each.got == got and not dtypes.is_float(got or ""))
-    ]
 
 
 def _untried(after: Trial, steps: Sequence[Step]) -> list[Objection]:

@@ -1,26 +1,15 @@
 """Holds a patched run to its reference: the run before it, which converts each operand where it is used."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from miscast.fix.comparison import Comparison, Difference, Line
-from miscast.fix.proof import Objection, Step
+from miscast.fix.proof import Objection, Step, Weighing
 from miscast.fix.trials import Trial
 from miscast.model import made_up
 from miscast.model.findings import Grade
 
 UNSTEADY = "two runs of the reference disagree with each other"
 NO_VALUES = "a dry run has no real values"
-
-
-@dataclass(frozen=True)
-class Weighing:
-    """What came of one comparison."""
-
-    objections: tuple[Objection, ...] = ()
-    extent: str = ""  # what was the same
-    excuse: str = ""  # why nothing could be compared
-    is_partial: bool = False  # the reference stopped before its end
 
 
 def is_whole(trial: Trial) -> bool:

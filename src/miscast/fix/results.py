@@ -1,12 +1,12 @@
 """What one run computed, by the positions in the original files, so that two runs line up."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
 from miscast.fix.patch import Patch
-from miscast.model.results import Channel, Digest, Held, Peak, Record, Sample, UpdatedTwice
+from miscast.model.results import Channel, Digest, Held, Peak, Record, Sample, Slip, UpdatedTwice
 
 
 class Series(NamedTuple):
@@ -26,6 +26,7 @@ class Results:
     gpu_bytes: int = 0
     updated_twice: int = 0
     held_at: int | None = None  # the steps after which a long run was stopped
+    slips: tuple[Slip, ...] = ()
 
     @property
     def calls(self) -> frozenset[tuple[str, int]]:
@@ -40,7 +41,7 @@ class Results:
 def results_of(records: Iterable[Record], printed: tuple[str, ...], patch: Patch) -> Results:
     digests: dict[tuple[Series, int], Digest] = {}
     gpu_bytes = updated_twice = 0
-    held = []
+    held, slips = [], []
     original = cache(patch.original_span)
     for record in records:
         if isinstance(record, Sample):
@@ -53,4 +54,6 @@ def results_of(records: Iterable[Record], printed: tuple[str, ...], patch: Patch
             updated_twice = max(updated_twice, record.count)
         elif isinstance(record, Held):
             held.append(record.steps)
-    return Results(digests, printed, gpu_bytes, updated_twice, min(held, default=None))
+        elif isinstance(record, Slip):
+            slips.append(replace(record, places=tuple(map(original, record.places))))
+    return Results(digests, printed, gpu_bytes, updated_twice, min(held, default=None), tuple(slips))

@@ -84,6 +84,7 @@ class Gap:
     file: str | None  # where the owner's class is defined, if that is the user's code
     owner: str  # the qualified name of that class
     owner_was_moved: bool
+    is_in_training_mode: bool = False  # it holds dropout or batch norm, which `eval()` on the owner does not reach
 
 
 @dataclass(frozen=True)

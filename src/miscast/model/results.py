@@ -51,4 +51,12 @@ class Held:
     steps: int
 
 
-Record = Sample | Peak | UpdatedTwice | Held
+@dataclass(frozen=True)
+class Slip:
+    """A sign that the program would compute something else than was meant, once the fault at these places is gone."""
+
+    description: str
+    places: tuple[Span, ...]
+
+
+Record = Sample | Peak | UpdatedTwice | Held | Slip

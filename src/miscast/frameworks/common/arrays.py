@@ -1,5 +1,6 @@
 """Plain facts about the values in a NumPy array, and about what a conversion would do to them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from miscast.model import dtypes
 from miscast.model.operands import Damage, Values
 
 PIECE = 1 << 18  # so that reading a large array takes no memory to speak of
+_FEWEST_ROWS, _ROWS_READ = 4, 32
 
 
 def is_array(value: object) -> bool:
@@ -18,7 +20,21 @@ def summarise(array: Any) -> Values | None:
     """None where there are no finite real numbers to read."""
     whole = np.asarray(array)
     flat = whole.reshape(-1) if whole.flags.c_contiguous else whole.flat
-    return Values.of_all(_of_a_piece(flat[start : start + PIECE]) for start in range(0, whole.size, PIECE))
+    found = Values.of_all(_of_a_piece(flat[start : start + PIECE]) for start in range(0, whole.size, PIECE))
+    return found and replace(found, has_fine_steps=whole.dtype == np.float64 and _has_fine_steps(whole))
+
+
+def _has_fine_steps(array: Any) -> bool:
+    """Whether in some column float32 would change the steps between rows by 1%. The tiniest are rounding noise."""
+    rows = np.atleast_1d(array)[:_ROWS_READ]
+    if len(rows) < _FEWEST_ROWS:
+        return False
+    rows = np.stack([np.asarray(row).flat[: PIECE // _ROWS_READ] for row in rows])
+    with np.errstate(all="ignore"):
+        steps = np.diff(rows, axis=0)
+        lost = abs(np.diff(rows.astype(np.float32).astype(np.float64), axis=0) - steps).sum(0)
+        whole = abs(steps).sum(0)
+        return bool(((lost > 0.01 * whole) & (whole > 1e-11 * abs(rows).sum(0))).any())
 
 
 def _of_a_piece(numbers: Any) -> Values | None:

@@ -21,6 +21,7 @@ from miscast.frameworks.pytorch.core import modestack, tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
 from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.dry.limits import can_be_read
+from miscast.frameworks.pytorch.slips import LateLayers, Scales
 from miscast.model.methods import CONVERSIONS
 from miscast.model.results import Digest, Peak, UpdatedTwice
 
@@ -47,6 +48,7 @@ def install(patches: Patches, observer: Observer) -> None:
     recorder = recording.recorder
     torch.manual_seed(recorder.seed)
     readings.watch_saves(patches)
+    LateLayers(recorder).install(patches)
     patches.set(modestack, "ours", _RecordingMode(recorder, observer))
     patches.wrap(torch.nn.Module, "_apply", _move_model)
     patches.wrap(torch, "save", partial(_save, recorder))
@@ -57,7 +59,7 @@ class _RecordingMode(modestack.WatchMode):
     def __init__(self, recorder: Recorder, observer: Observer) -> None:
         super().__init__()
         self._observer = observer
-        self._recorder, self._arrivals = recorder, _Arrivals(recorder)
+        self._recorder, self._arrivals, self._scales = recorder, _Arrivals(recorder), Scales(recorder)
         self._repairs_seen = self._observer.repairs
 
     def __torch_function__(self, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
@@ -87,8 +89,9 @@ class _RecordingMode(modestack.WatchMode):
             recorder.offer("gradients", name, lambda: _norms([leaf.grad for leaf in _leaves_of(operands[0])]))
         elif outputs := operands[-1:] if name in _WRITE_THEIR_ARGUMENT else tensors_in((result,)):
             self._arrivals.note(outputs, operands)
-            if self._repairs_seen != self._observer.repairs:
+            if was_repaired := self._repairs_seen != self._observer.repairs:
                 self._arrivals.note_copies(operands)
+            self._scales.note(name, operands, was_repaired)
             if operands and name not in _UNCOMPARED:
                 self._record_call(name, outputs[0])
 

@@ -163,7 +163,8 @@ def _unregistered(
                 *(_model_moves(evidence, culprit.holder, anchor, device) if gap.owner_was_moved else ()),
                 *models.move_when_called(evidence, device, anchor),
             ]
-        if culprit.requires_grad and not uses.is_kept_apart():  # a move alone would hide that they never learn
+        # A move alone would hide that they never learn, or never leave training mode.
+        if (culprit.requires_grad and not uses.is_kept_apart()) or (gap.is_in_training_mode and uses.misses_eval()):
             moved = [fix.at_most(Grade.UNSAFE) for fix in moved]
         advice = f"keep the {what} in a container from `torch.nn`, or in an `nn.Module`"
         return _Account(where, [Note(text, where)], advice, [*registered, *moved])

@@ -80,7 +80,8 @@ def judge(evidence: Evidence, facts: DtypeFault) -> Verdict | None:
     )
     if bug is None and (early := early_casts.before_any_loss(casts[0])):
         fix = Fix("compute in floats from the start", early)
-        is_best = early_casts.may_wrap(culprit.dtype) and dtype == "float32" and culprit.role is not Role.DESTINATION
+        is_best = dtype == "float32" and culprit.role is not Role.DESTINATION
+        is_best = is_best and early_casts.may_lose_on_other_data(casts[0])
         first = [replace(fix, grade=Grade.IF_SAME)] if is_best else []
         finding = replace(finding, early_cast=early, fixes=(*first, *finding.fixes, fix))
     finding = keras_wrappers.blame_the_wrapper(finding, evidence)

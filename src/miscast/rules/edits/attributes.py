@@ -89,6 +89,19 @@ class Attribute:
             any("no_grad" in ast.unparse(guard) for each in around for guard in each) for around in guards
         )
 
+    def misses_eval(self) -> bool:
+        """Whether the program puts a model into evaluation mode, and leaves out these layers."""
+        own = {read.by for read in downstream.reads(self._binding.target, self._index, _leaves_the_layers)}
+        calls = {code for code in self._program if callee_name(code.node) == "eval" and receiver(code)}
+        return bool(calls) and not any(callee_name(call.node) in ("eval", "train") for call in own)
+
+    def is_learned_and_saved(self) -> bool:
+        """Whether it is a statistic that training updates, in a program that saves the model's state."""
+        writes = (use for use in self._uses if not _is_set_up(use) and _is_written(use))
+        tests = (each.node.test for use in writes for each in use.ancestors() if isinstance(each.node, ast.If))
+        is_learned = any(dotted_name(node) == "self.training" for test in tests for node in ast.walk(test))
+        return is_learned and any(callee_name(code.node) == "state_dict" for code in self._program)
+
     def is_listed_by_hand(self) -> bool:
         """Whether the program gathers the weights itself, for an optimizer or a penalty, and they could count twice."""
         if any(callee_name(code.node) == "children" and not code.enclosing(ast.For) for code in self._program):
@@ -189,6 +202,17 @@ class Attribute:
 
 def _gives_a_part(read: Read) -> bool:
     return read.only_rearranges or bool(_GIVING_PARTS.fullmatch(callee_name(read.by.node) or ""))
+
+
+def _leaves_the_layers(read: Read) -> bool:
+    return not _gives_a_part(read) and callee_name(read.by.node) not in ("eval", "train")
+
+
+def _is_written(use: Code) -> bool:
+    method = getattr(use.parent_node, "attr", "")
+    if method == "data" and use.parent is not None:
+        return _is_written(use.parent)
+    return _changes_the_collection(use) or method.endswith("_")
 
 
 def _lists_weights(call: Code) -> bool:

@@ -12,9 +12,14 @@ from miscast.source import downstream, rewrites, upstream
 from miscast.source.files import Code
 from miscast.source.flow import Hop, Tracer
 from miscast.source.rewrites import Edits
-from miscast.source.syntax import called_import
+from miscast.source.syntax import arguments, called_import, callee_name, keyword, receiver
 
 _NARROW = ("bool", "uint8", "int8", "int16")
+# These put a value into the dtype of their first operand. The position of that value, counted from the operand.
+_FILLING = {
+    "full_like": 1, "new_full": 2, "new_tensor": 1, "fill_": 1, "masked_fill": 2, "index_fill": 3,
+    "scatter": 3, "pad": 3,
+}  # fmt: skip
 
 
 def before_any_loss(cast: Cast) -> Edits:
@@ -25,6 +30,8 @@ def before_any_loss(cast: Cast) -> Edits:
     is_whole = operand.dtype == "bool" or dtypes.is_integer(operand.dtype)
     if use is None or not (is_whole and dtypes.is_float(cast.dtype)):
         return ()
+    if filled := _filled_with_any_number(cast):
+        return spelling.cast(filled, cast.dtype, None, cast.evidence.framework)
     # float32 would itself round large integers, but it is all that JAX has by default.
     dtype = "float32" if operand.dtype in _NARROW or cast.evidence.framework == "jax" else "float64"
     if declared := _of_declarations(cast, use, dtype):
@@ -47,9 +54,28 @@ def _of_rounded_data(cast: Cast) -> Edits:
     return next((fix.edits for fix in fixes), ())
 
 
-def may_wrap(dtype: str | None) -> bool:
-    """Then the early cast is itself the better edit: other data may wrap where this run's did not."""
-    return dtype in _NARROW[1:]
+def may_lose_on_other_data(cast: Cast) -> bool:
+    """Then the early cast is itself the better edit, even if this run's values lost nothing."""
+    return cast.operand.dtype in _NARROW[1:] or _filled_with_any_number(cast) is not None
+
+
+def _filled_with_any_number(cast: Cast) -> Code | None:
+    """The earliest integers on the way that lend their dtype to a value which may have a fraction."""
+
+    def settles(hop: Hop) -> bool:
+        return isinstance(hop.code.node, ast.Compare) or spelling.declaration_in(hop.code) is not None
+
+    use, found = routes.use_of(cast.operand), None
+    for hop in Tracer(cast.evidence.stack).back_from(use, stop=settles) if use else ():
+        call, position = hop.code, _FILLING.get(callee_name(hop.code.node) or "")
+        if position is None or settles(hop) or called_import(call).startswith("numpy"):
+            continue
+        operands = [*filter(None, [receiver(call)]), *arguments(call)]
+        named = (keyword(call, name) for name in ("value", "fill_value", "constant_values"))
+        value = next(filter(None, [*named, *operands[position:]]), None)
+        if operands and value is not None and not value.text.lstrip("-").isdecimal():
+            found = operands[0]
+    return found
 
 
 def _of_declarations(cast: Cast, use: Code, dtype: str) -> Edits:

@@ -2,8 +2,7 @@
 
 import ast
 import math
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from miscast.model import dtypes
@@ -12,19 +11,19 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.model.places import Edit
+from miscast.rules.edits import callers, masks, siblings
 from miscast.rules.edits.casts import Cast
 from miscast.rules.shared import remedies, routes, spelling, wording
-from miscast.source import rewrites
+from miscast.source import downstream, rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
 from miscast.source.syntax import argument, called_import, callee_name, receiver
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
 _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
-_INVERTS = re.compile(r"==|>=|\.eq\(|~|1 - |triu|logical_not|pad")
-_KEEPS = re.compile(r"!=|\.ne\(|tril|attention_mask")
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
+_TAKING_COUNTS = ("range", "arange", "view", "reshape", "narrow", "split", "pack_padded_sequence", "ctc_loss")
 _INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
 
 
@@ -41,15 +40,16 @@ def behind(cast: Cast) -> HiddenBug | None:
         explanation = "it looks like a counter, a key or data, which would be trained if it were a float"
         return HiddenBug(explanation, "keep it out of the argument that is differentiated, or pass `allow_int=True`")
     checks = (
+        _wrong_variable,
         _mask_or_indices,
         _flags_as_a_bias,
-        _mask_of_what_to_keep,
+        _opposite_mask,
         _ids_in_a_float,
         _fractions_against_labels,
         _truncated_mean,
         _truncated_earlier,
         _unscaled_pixels,
-        _halved_count,
+        _other_division,
         _lossy,
     )
     return next((bug for check in checks if (bug := check(cast))), None)
@@ -59,11 +59,22 @@ def floor_division(cast: Cast, grade: Grade) -> Iterator[Fix]:
     code = cast.origin.code if cast.origin and cast.origin.step.how is How.COMPUTED else None
     if not dtypes.is_integer(cast.dtype):
         return
-    if code is not None and isinstance(node := code.node, ast.BinOp) and isinstance(node.op, ast.Div):
-        gap = rewrites.between(code.at(node.left).span, code.at(node.right).span)
-        yield Fix(
-            "divide with `//`, which keeps integers", (Edit(gap, code.file.text(gap).replace("/", "//", 1)),), grade
-        )
+    if code is not None and isinstance(code.node, ast.BinOp) and _divides(code, ast.Div):
+        yield Fix("divide with `//`, which keeps integers", _with_operator(code, "/", "//"), grade)
+
+
+def _wrong_variable(cast: Cast) -> HiddenBug | None:
+    if (found := siblings.unread_copy(cast)) is None:
+        return None
+    given, copy = found
+    fixes = [Fix(f"use `{copy}`", rewrites.replace_with(given, copy)), *_unsafe(cast.at_use())]
+    explanation = f"`{copy}` is computed from `{given.text}`, is {cast.dtype}, and is never read"
+    is_harmless = remedies.loss_in(cast.operand, cast.dtype) is None
+    return HiddenBug(explanation, f"use `{copy}` if it was meant, or else remove it", fixes, is_harmless)
+
+
+def _unsafe(fixes: Iterable[Fix]) -> list[Fix]:
+    return [fix.at_most(Grade.UNSAFE) for fix in fixes]
 
 
 def _mask_or_indices(cast: Cast) -> HiddenBug | None:
@@ -85,23 +96,23 @@ def _flags_as_a_bias(cast: Cast) -> HiddenBug | None:
     is_flags = operand.role is Role.MASK and remedies.holds_flags(operand)
     if not (is_flags and dtypes.is_float(cast.dtype) and "bool" in remedies.accepted_for(operand, cast.evidence)):
         return None
-    fixes = [fix.at_most(Grade.UNSAFE) for fix in replace(cast, dtype="bool").at_use()]
+    fixes = _unsafe(replace(cast, dtype="bool").at_use())
     explanation = "a mask of floats is added to the scores, so its zeros and ones would hide nothing"
     return HiddenBug(explanation, "make it bool, and check whether True means keep or hide in this call", fixes, True)
 
 
-def _mask_of_what_to_keep(cast: Cast) -> HiddenBug | None:
-    """A tokenizer marks the real tokens, and PyTorch's attention layers take True for those to ignore."""
-    use = routes.use_of(cast.operand)
-    if use is None or cast.dtype != "bool" or "canonical_mask" not in cast.evidence.operation:
+def _opposite_mask(cast: Cast) -> HiddenBug | None:
+    """A tokenizer marks the real tokens, and some calls take True for those to ignore."""
+    use, wanted = routes.use_of(cast.operand), masks.wanted_by(cast.evidence)
+    if use is None or cast.dtype != "bool" or wanted is None:
         return None
-    hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: isinstance(hop.code.node, ast.Compare))
-    way = " ".join(hop.code.text for hop in hops)
-    if _INVERTS.search(way) and not _KEEPS.search(way):
+    meant = masks.meaning_of(use, Tracer(cast.evidence.stack))
+    # A layer's caller never sees the fill, so there it takes a sign in the source to trust the mask.
+    if meant == wanted or (meant is None and cast.evidence.is_direct):
         return None
-    fixes = [Fix("mark what is to be ignored", rewrites.append(use, ".eq(0)"))]
-    explanation = "its ones may mark what to keep, and here True means ignore"
-    return HiddenBug(explanation, "give a bool mask that is True where attention must not go", fixes, True)
+    fixes = [Fix(f"mark what to {wanted}", rewrites.append(use, ".eq(0)"))]
+    explanation = f"its ones may mark what to {meant or 'keep'}, and here True means {wanted}"
+    return HiddenBug(explanation, f"give a bool mask that is True at the places to {wanted}", fixes, True)
 
 
 def _truncated_mean(cast: Cast) -> HiddenBug | None:
@@ -151,14 +162,18 @@ def _fractions_against_labels(cast: Cast) -> HiddenBug | None:
 
 def _truncated_earlier(cast: Cast) -> HiddenBug | None:
     operand, origin = cast.operand, cast.origin
-    if origin is None or origin.step.how is not How.CAST or not dtypes.is_integer(operand.dtype):
+    if origin is None or origin.step.how not in (How.CAST, How.MOVED) or not dtypes.is_integer(operand.dtype):
         return None
     if origin.code is not None and origin.code == code_at(cast.evidence.location):
         return None  # an earlier repair of this call, which computed in floats
     earlier = operand.history[operand.history.index(origin.step) + 1 :]
     was_float = bool(earlier) and dtypes.is_float(earlier[0].dtype)
     is_labels = operand.role is Role.TARGET and operand.values is not None and operand.values.binary
-    if not was_float or not dtypes.is_float(cast.dtype) or is_labels or operand.dtype in ("uint8", "int8"):
+    declared = spelling.declaration_in(origin.code) if origin.code else None
+    is_quantized = operand.dtype in ("uint8", "int8") and not (
+        origin.is_written_out and not (declared and declared.dtype)
+    )
+    if not was_float or not dtypes.is_float(cast.dtype) or is_labels or is_quantized:
         return None
     made_by = _steps_before(origin.code)
     if any(callee_name(node) in _ROUNDING for node in made_by):
@@ -178,20 +193,51 @@ def _steps_before(cast: Code | None) -> list[ast.AST]:
     return [hop.code.node for hop in Tracer().back_from(source, stop=lambda hop: bool(hop.path))] if source else []
 
 
-def _halved_count(cast: Cast) -> HiddenBug | None:
-    """Integers that are halved and take their own place again, as lengths do, may be meant to stay integers."""
-    if not dtypes.is_integer(cast.operand.dtype) or cast.operand.dtype == "uint8":
+def _other_division(cast: Cast) -> HiddenBug | None:
+    """Integers that have to be floats straight after a division may only show that it is of the wrong kind."""
+    if not (dtypes.is_integer(cast.operand.dtype) and dtypes.is_float(cast.dtype)):
         return None
+    use = code_at(cast.operand.span)
+    hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: routes.computes(hop, None)) if use else ()
+    if floored := next((hop.code for hop in hops if _divides(hop.code, ast.FloorDiv)), None):
+        fixes = [Fix("divide with `/`", _with_operator(floored, "//", "/")), *_unsafe(cast.fixes())]
+        advice = "divide with `/` if the fractions matter, or else cast the quotient"
+        return HiddenBug("`//` has dropped the fractions, and a cast would not restore them", advice, fixes, True)
     is_carried = cast.evidence.framework == "jax" and cast.anchor is not None
     divided = code_at(cast.anchor.span if cast.anchor and is_carried else cast.evidence.location)
-    node = divided.node if divided else None
-    if not isinstance(node, ast.BinOp if is_carried else ast.AugAssign) or not isinstance(node.op, ast.Div):
+    if divided is None or not isinstance(divided.node, ast.BinOp if is_carried else ast.AugAssign):
         return None
-    if ast.unparse(node.right if isinstance(node, ast.BinOp) else node.value) != "2":
+    if cast.operand.dtype == "uint8" or not _divides(divided, ast.Div) or not _is_of_a_count(cast, divided):
         return None
-    fixes = [fix.at_most(Grade.UNSAFE) for fix in cast.fixes()]
+    fixes = [*_unsafe(cast.fixes()), Fix("divide with `//`", _with_operator(divided, "/", "//"))]
     advice = "divide with `//` if it is to stay an integer, or else make it a float from the start"
     return HiddenBug("`/` gives floats, even of integers", advice, fixes, True)
+
+
+def _divides(code: Code, kind: type[ast.operator]) -> bool:
+    return isinstance(getattr(code.node, "op", None), kind)
+
+
+def _sides_of(operation: Code) -> list[Code]:
+    return [operation.at(each) for each in ast.iter_child_nodes(operation.node) if isinstance(each, ast.expr)]
+
+
+def _with_operator(operation: Code, old: str, new: str) -> tuple[Edit, ...]:
+    gap = rewrites.between(*(side.span for side in _sides_of(operation)))
+    return (Edit(gap, operation.file.text(gap).replace(old, new, 1)),)
+
+
+def _is_of_a_count(cast: Cast, division: Code) -> bool:
+    """Whether the quotient is a halved number, or is then used as a length or a position."""
+    dividend, divisor = _sides_of(division)
+    index = callers.index_around(cast.evidence, division)
+    reads = (read for store in index.stores_for(dividend) for read in downstream.reads_of_memory(store, index))
+    return divisor.text == "2" or any(
+        isinstance(read.value.parent_node, ast.Slice)
+        or (callee_name(read.by.node) in _TAKING_COUNTS and read.value != receiver(read.by))
+        or (isinstance(read.by.node, ast.Compare) and "arange" in read.by.text)
+        for read in reads
+    )
 
 
 def _unscaled_pixels(cast: Cast) -> HiddenBug | None:
@@ -214,7 +260,7 @@ def _lossy(cast: Cast) -> HiddenBug | None:
     name = wording.name_of(cast.operand, cast.evidence)
     if "string" in (cast.operand.dtype, cast.dtype):
         return HiddenBug(loss, "encode the text as numbers first, with a lookup table or a parser")
-    fixes = [*floor_division(cast, Grade.UNSAFE), *(fix.at_most(Grade.UNSAFE) for fix in cast.at_use())]
+    fixes = [*floor_division(cast, Grade.UNSAFE), *_unsafe(cast.at_use())]
     advice = f"decide how {name} should become {cast.dtype}, and say so in the code"
     values = cast.operand.values
     if (

@@ -57,6 +57,8 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
         or (gap.of == "modules" and (attribute.is_listed_by_hand() or attribute.gets_no_gradient()))
     ):
         grade = Grade.UNSAFE
+    elif gap.is_in_training_mode and (grade is Grade.TRAINS or not requires_grad) and attribute.misses_eval():
+        grade = Grade.RESTORES  # `eval()` reaches them at last
     if gap.holds in ("list", "dict") and gap.of != "tensors":
         name = f"{'Module' if gap.of == 'modules' else 'Parameter'}{gap.holds.capitalize()}"
         if container := spelled(value.file, f"torch.nn.{name}"):
@@ -85,12 +87,15 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
         elif not requires_grad:
             head = replace(statement.span, end_line=value.span.line, end_column=value.span.column)
             if "(" not in statement.file.text(head):
-                # Not persistent, so that existing checkpoints still load.
-                opening, closing = rewrites.surround(value, "", ", persistent=False)")
+                # What the model does not learn stays out of checkpoints, so that existing ones still load.
+                is_saved = attribute.is_learned_and_saved()
+                opening, closing = rewrites.surround(value, "", ")" if is_saved else ", persistent=False)")
                 edits = Edit(head, f'self.register_buffer("{gap.attribute}", {opening.text}'), closing
                 is_doubtful = attribute.may_hold_no_tensor() or attribute.minds_its_buffers()
-                grade = Grade.UNSAFE if is_doubtful or _may_be_rounded(held, attribute) else Grade.KEEPS
-                yield Fix("register it as a buffer, so that it moves with the module", edits, grade)
+                grade = Grade.RESTORES if is_saved else Grade.KEEPS
+                grade = Grade.UNSAFE if is_doubtful or _may_be_rounded(held, attribute) else grade
+                does = "moves and is saved" if is_saved else "moves"
+                yield Fix(f"register it as a buffer, so that it {does} with the module", edits, grade)
 
 
 def _may_be_rounded(held: Operand, attribute: Attribute) -> bool:

@@ -147,7 +147,15 @@ def _gap(trail: Trail) -> Gap | None:
     if any(isinstance(later.value, Module) for later in trail[depth:]):
         of = "modules"
     kind = type(edge.owner)
-    return Gap(edge.key, holds, of, file_of_class(kind), kind.__qualname__, record_of(edge.owner).was_moved)
+    parts = (part for module in _modules_near(edge.value, 2) for part in Module.modules(module))
+    was_moved, is_in_training_mode = record_of(edge.owner).was_moved, any(map(_acts_as_in_training, parts))
+    return Gap(edge.key, holds, of, file_of_class(kind), kind.__qualname__, was_moved, is_in_training_mode)
+
+
+def _acts_as_in_training(layer: Module) -> bool:
+    settings = vars(layer)
+    rates = (settings.get(name) for name in ("p", "dropout", "drop_prob", "track_running_stats"))
+    return layer.training and any(isinstance(rate, float | bool) and rate > 0 for rate in rates)
 
 
 def file_of_class(kind: type) -> str | None:
