@@ -101,4 +101,4 @@ class _ScriptRunner:
 
 def run_script() -> None:
     sys.path_importer_cache.pop(sys.path.pop(0), None)
-    main_module.run(Program(sys.argv[0], tuple(sys.argv[1:])))
+    main_module.prepare(Program(sys.argv[0], tuple(sys.argv[1:])))()

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakSet
 
 import tensorflow as tf
@@ -14,6 +14,7 @@ from tensorflow.python.data.ops import padded_batch_op
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.ops import lookup_ops
+from tensorflow.python.util import traceback_utils
 
 from miscast.frameworks.common import arrays, guard
 from miscast.frameworks.common.patches import Function, Patches
@@ -90,7 +91,9 @@ def declaration_of(function: Any) -> Span | None:
 
 
 def _checking_calls(call: Function) -> Function:
-    """Like `_checked`, in a single frame, because a traced function may be called thousands of times a second."""
+    """Like `_checked`, but a traced function may be called thousands of times a second. So this frame takes the place
+    of the one that filters tracebacks, which an error passes through afterwards."""
+    unfiltered, raise_filtered = vars(call)["__wrapped__"], traceback_utils.filter_traceback(_raise)
 
     @wraps(call)
     def checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -99,7 +102,10 @@ def _checking_calls(call: Function) -> Function:
             with guard.investigating():
                 _check_arrays(_function(function, *args, **kwargs))
         try:
-            return call(function, *args, **kwargs)
+            try:
+                return unfiltered(function, *args, **kwargs)
+            except Exception as error:
+                raise_filtered(error)
         except _ERRORS as error:
             mended = _mend(error, _function, ((function, *args), kwargs))
             if not mended:
@@ -107,6 +113,10 @@ def _checking_calls(call: Function) -> Function:
         return call(*mended[0], **mended[1])
 
     return checked
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def _call_concrete(call: Function, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -55,7 +55,7 @@ def _execute(program: Program, session: Session, debug: Callable[[BaseException]
     pid, error = os.getpid(), None
     gc.freeze()  # else our own objects bring forward a full collection of the framework's, which costs 5% of a start
     try:
-        main_module.run(program)
+        main_module.prepare(program)()
     except UsageError:
         raise
     except BaseException as caught:

@@ -5,9 +5,11 @@ import io
 import marshal
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.machinery import PathFinder, SourceFileLoader, SourcelessFileLoader
 from importlib.util import find_spec
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from miscast.runtime.interpreter.imports import make_way_for
 from miscast.runtime.program import Program, UsageError
@@ -33,8 +35,11 @@ def check(program: Program) -> None:
         kernel.read(program.target)
 
 
-def run(program: Program) -> None:
-    """Become the program. Expects `sys.path` without the entry that python adds for its script."""
+def prepare(program: Program) -> Callable[[], None]:
+    """Returns the call that becomes the program. Expects `sys.path` without the entry that python adds for its script.
+
+    The caller makes that call, since frameworks walk the whole stack, and pay for each frame beneath the program.
+    """
     main = ModuleType("__main__")
     vars(main).update(__builtins__=builtins)
     if sys.version_info < (3, 14):
@@ -42,13 +47,12 @@ def run(program: Program) -> None:
     sys.argv = ["-m" if program.is_module else program.target, *program.arguments]
     path = os.path.join(os.getcwd(), program.target)
     if program.is_module:
-        _run_module(main, program.target, None if sys.flags.safe_path else os.getcwd())
-    elif os.path.isdir(path) or path.endswith((".zip", ".pyz")):
-        _run_module(main, "__main__", path)
-    elif program.is_notebook:
-        _run_notebook(main, program.target)
-    else:
-        _run_file(main, path)
+        return partial(_run_module, main, program.target, None if sys.flags.safe_path else os.getcwd())
+    if os.path.isdir(path) or path.endswith((".zip", ".pyz")):
+        return partial(_run_module, main, "__main__", path)
+    if program.is_notebook:
+        return partial(_run_notebook, main, program.target)
+    return partial(exec, _load_file(main, path), vars(main))
 
 
 def _module_exists(name: str) -> bool:
@@ -87,12 +91,11 @@ def _run_notebook(main: ModuleType, target: str) -> None:
     kernel.run(main, path, book)
 
 
-def _run_file(main: ModuleType, path: str) -> None:
+def _load_file(main: ModuleType, path: str) -> CodeType:
     with io.open_code(path) as file:
         content = file.read()
     compiled = path.endswith(".pyc")
     loader = (SourcelessFileLoader if compiled else SourceFileLoader)("__main__", path)
     vars(main).update(__file__=path, __cached__=None, __loader__=loader)
     _enter(main, None if sys.flags.safe_path else os.path.dirname(os.path.realpath(path)))
-    code = marshal.loads(content[_PYC_HEADER_BYTES:]) if compiled else compile(content, path, "exec", dont_inherit=True)
-    exec(code, vars(main))
+    return marshal.loads(content[_PYC_HEADER_BYTES:]) if compiled else compile(content, path, "exec", dont_inherit=True)

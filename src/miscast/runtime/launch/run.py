@@ -35,21 +35,25 @@ class Run:
     def execute(self) -> int:
         with last_word(lambda number: self._finish(-number), program_has_run=False):
             try:
+                self._begin()
                 status = self._run()
             except KeyboardInterrupt:
                 status = launcher.INTERRUPTED
             ours = self._finish(status)
         return launcher.exit_as(status if status == launcher.INTERRUPTED else ours)
 
-    def _run(self) -> int:
+    def _begin(self) -> None:
         with uninterrupted():
             self._plan = plan = replace(self._plan, folder=make_folder())
             plan.save()
             if plan.settings.virtual != "off":
                 lookout.post(plan.folder, verdict.host_is_full(plan.settings))
-            self._session = session = process.watch(plan, reports=True)
+            self._session = process.watch(plan, reports=True)
             self._status = None
         self._report_on_hard_exit()
+
+    def _run(self) -> int:
+        plan, session = self._plan, self._session
         try:
             return launcher.execute(plan.program, session, partial(debugger.enter, plan, session))
         except UsageError:
