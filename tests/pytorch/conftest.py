@@ -15,7 +15,7 @@ class RecordingHost:
     settings: Settings
     evidence: list = field(default_factory=list)
     unchecked_messages: list = field(default_factory=list)
-    samplings: list = field(default_factory=list)
+    disclosures: list = field(default_factory=list)
     excused: list = field(default_factory=list)
     notices: list = field(default_factory=list)
     internal_errors: list = field(default_factory=list)
@@ -38,8 +38,8 @@ class RecordingHost:
     def unchecked_at(self, message, place):
         self.unchecked(message)
 
-    def sampled(self, sentence):
-        self.samplings.append(sentence)
+    def disclose(self, sentence):
+        self.disclosures.append(sentence)
 
     def excuse(self, error, message):
         self.excused.append(error)

@@ -371,3 +371,25 @@ def test_an_error_that_is_kept_and_raised_later_is_judged(miscast, write, fault)
     program(write, f"import jax\ntry:\n    {fault}\nexcept Exception as error:\n    last = error\nraise last")
     outcome = miscast("run", "--keep-going", "program.py")
     assert [(each["rule"], each["repaired"]) for each in outcome.findings] == [("dtype-mismatch", False)]
+
+
+def test_an_error_in_a_traced_function_has_the_frames_that_tensorflow_leaves_it(miscast, write):
+    program(
+        write,
+        """
+        import os, traceback
+
+        @tf.function
+        def refuse(x):
+            raise KeyError("no")
+
+        for switch in (tf.debugging.enable_traceback_filtering, tf.debugging.disable_traceback_filtering):
+            switch()
+            try:
+                refuse(tf.ones(1))
+            except KeyError as error:
+                files = {os.path.basename(frame.filename) for frame in traceback.extract_tb(error.__traceback__)}
+                print("polymorphic_function.py" in files)
+        """,
+    )
+    assert miscast("run", "program.py").stdout.split() == ["False", "True"]

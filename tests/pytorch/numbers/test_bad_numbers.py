@@ -156,7 +156,7 @@ def test_a_short_run_judges_the_updates_or_says_that_it_did_not(adapted, setting
         for callback in host.callbacks:
             callback()
     assert [type(each.facts).__name__ for each in host.evidence] == found
-    assert [said in each for each in host.samplings] == [True] * bool(said)
+    assert [said in each for each in host.disclosures] == [True] * bool(said)
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,15 @@ def test_outputs_that_cuda_graphs_would_overwrite_are_unchecked(virtual_cuda, op
     assert ["overwrites its outputs" in each for each in virtual_cuda.unchecked_messages] == [True] * reuses_outputs
 
 
+def test_the_closing_line_says_that_no_backend_was_tried_once_compiled_code_has_run(virtual_cuda):
+    x = torch.ones(2, device="cuda")
+    double = torch.compile(lambda x: 2 * x)
+    torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+    assert not virtual_cuda.disclosures
+    assert double(x).tolist() == [2, 2]
+    assert virtual_cuda.disclosures == ["`torch.compile` ran eagerly, so its backend was not tried."]
+
+
 def test_a_stance_of_the_programs_stops_the_trace_and_starts_no_compiler(virtual_cuda):
     def sign(x):
         return x + 1 if x.sum() > 0 else x - 1

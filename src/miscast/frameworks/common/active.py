@@ -11,5 +11,5 @@ def serve(new_host: Host) -> None:
     global host
     if globals().get("host") is not new_host:
         evidence_cache.forget()
-        sampling.begin(new_host.sampled)
+        sampling.begin(new_host.disclose)
     host = new_host

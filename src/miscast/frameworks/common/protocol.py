@@ -32,8 +32,8 @@ class Host(Protocol):
     def unchecked_at(self, message: str, place: Span | None) -> None:
         """Like `unchecked`, for another place, or with None for the whole run."""
 
-    def sampled(self, sentence: str) -> None:
-        """Record that a check read only some of the values. Unlike `unchecked`, this does not fail a strict run."""
+    def disclose(self, sentence: str) -> None:
+        """Say in the closing line that a check was partial. Unlike `unchecked`, this does not fail a strict run."""
 
     def excuse(self, error: BaseException, message: str) -> None:
         """Like `unchecked`, for an error that is our doing. If it ends the program, the run counts as stopped."""

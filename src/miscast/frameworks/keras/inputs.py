@@ -98,7 +98,7 @@ class Inputs:
     def _check_values(self, declared: Any, array: Any) -> None:
         rows = max(1, MAX_VALUES_CHECKED * len(array) // max(array.size, 1)) if array.ndim else None
         if rows and rows < len(array) and array.dtype.name != declared.dtype:
-            active.host.sampled(_FIRST_ROWS)
+            active.host.disclose(_FIRST_ROWS)
         damage = arrays.damage_from(array[:rows] if rows else array, declared.dtype)
         if damage is not None and not (damage.kind == "rounded" and _is_a_quantity(declared)):
             contract = self._contract(declared, Component((), declared.dtype, array.dtype.name))

@@ -50,4 +50,4 @@ class Watch:
         had_paused = self.pace.has_paused
         self.pace.spend(seconds, is_free)
         if self.pace.has_paused and not had_paused:
-            active.host.sampled(_SAMPLED)
+            active.host.disclose(_SAMPLED)

@@ -62,8 +62,8 @@ class Notice(NamedTuple):
     message: str
 
 
-class Sampled(NamedTuple):
-    """A check read only some of the values."""
+class Disclosure(NamedTuple):
+    """A check was only partial, as when it read a sample of the values."""
 
     sentence: str
 
@@ -142,7 +142,7 @@ class Blind(NamedTuple):
 Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild | HostIsFull
 Coverage = Traced | Ran | Blind
 State = Framework | GpuMemory | Progress
-Event = Seen | Revised | Raised | Uncaught | State | Notice | Sampled | Unchecked | InternalError | Ending | Coverage
+Event = Seen | Revised | Raised | Uncaught | State | Notice | Disclosure | Unchecked | InternalError | Ending | Coverage
 
 
 @dataclass

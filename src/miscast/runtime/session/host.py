@@ -19,7 +19,7 @@ from miscast.model.shortfalls import Shortfall
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.imports import own_imports
 from miscast.runtime.records import marks, snapshots
-from miscast.runtime.records.events import Blind, Cut, Excuse, Framework, Notice, Sampled, summarise
+from miscast.runtime.records.events import Blind, Cut, Disclosure, Excuse, Framework, Notice, summarise
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.session.adapters import Adapters
 from miscast.runtime.session.faults import Faults
@@ -127,9 +127,9 @@ class Session:
             if not self.journal.is_full:
                 self.journal.count((message, place), lambda: Unchecked(message, place))
 
-    def sampled(self, sentence: str) -> None:
+    def disclose(self, sentence: str) -> None:
         with self.guarded():
-            self.journal.note(Sampled(sentence), (Sampled, sentence))
+            self.journal.note(Disclosure(sentence), (Disclosure, sentence))
 
     def excuse(self, error: BaseException, message: str) -> None:
         if here() is None:  # it has unwound the program's frames already

@@ -12,6 +12,7 @@ from miscast.runtime.interpreter.signals import ENDING_SIGNALS
 from miscast.runtime.records.events import (
     Crash,
     Cut,
+    Disclosure,
     Entry,
     Excuse,
     Exit,
@@ -19,7 +20,6 @@ from miscast.runtime.records.events import (
     GaveUp,
     HostIsFull,
     LostChild,
-    Sampled,
     Traced,
     Uncaught,
     crowds,
@@ -38,7 +38,7 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
         *(run.shortened_passes() if outcome in ("finished", "stopped") else ()),
         *(run.pretence(report) if outcome in ("finished", "stopped") else ()),
         *(run.idle_limits() if outcome == "finished" or run.was_stopped_by_limit else ()),
-        *(run.sampling() if outcome in ("finished", "stopped") else ()),
+        *(run.disclosures() if outcome in ("finished", "stopped") else ()),
     ]
     report = replace(report, outcome=outcome, ending=tuple(ending))
     if outcome in ("finished", "stopped"):
@@ -138,8 +138,8 @@ class _Run:
         if self.was_stopped_by_limit and self._stop is None:
             yield f"--timeout ended what was still running after {self._settings.timeout} s."
 
-    def sampling(self) -> Iterator[str]:
-        yield from dict.fromkeys(event.sentence for event in self.events if isinstance(event, Sampled))
+    def disclosures(self) -> Iterator[str]:
+        yield from dict.fromkeys(event.sentence for event in self.events if isinstance(event, Disclosure))
 
     def shortened_passes(self) -> Iterator[str]:
         if any(cut.limit == "--max-batches" and not cut.told for cut in self.cuts):

@@ -180,7 +180,7 @@ def _can_be_followed(rounded: Tensor) -> bool:
     from miscast.frameworks.pytorch.diagnosis import damage
 
     if not (is_small := damage.can_follow(rounded)):
-        active.host.sampled(_TOO_LARGE)
+        active.host.disclose(_TOO_LARGE)
     return is_small
 
 

@@ -87,10 +87,12 @@ def install(patches: Patches, backend: Backend, observer: Observer) -> None:
 
 
 def _check_compiled(traces: Any, compile: Function, context: Any, function: Any) -> Any:
-    from miscast.frameworks.pytorch.intercept import compiled_graphs, graph_breaks
+    from miscast.frameworks.pytorch.intercept import eager_compile, graph_breaks
 
-    compiled = graph_breaks.checked(traces, context, function, compile(context, function))
-    return compiled_graphs.disclosed(context, compiled)
+    compiled = compile(context, function)
+    if not isfunction(compiled) or graph_breaks.is_pytorchs_own(function):
+        return compiled
+    return eager_compile.disclosed(context, graph_breaks.checked(traces, context, function, compiled))
 
 
 def _analyse(backend: Backend, name: str, analyse: Function, /, *args: Any, **kwargs: Any) -> Any:

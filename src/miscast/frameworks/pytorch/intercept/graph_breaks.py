@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, wraps
-from inspect import isfunction, unwrap
+from inspect import unwrap
 from itertools import islice
 from traceback import FrameSummary
 from typing import Any
@@ -44,12 +44,10 @@ _NO_BREAK = re.compile(
 
 def checked(traces: Traces, context: Any, function: Any, compiled: Any) -> Any:
     """`compiled`, which runs `function` eagerly, with the trace before it."""
-    if not (isfunction(compiled) and getattr(context, "fullgraph", False)):
+    if not getattr(context, "fullgraph", False):
         return compiled
     owner, inner = _owner_of(function), unwrap(function)
     is_module = isinstance(owner, torch.nn.Module)
-    if not is_module and str(getattr(inner, "__module__", "")).startswith("torch."):  # as `torch.cond` compiles itself
-        return compiled
     traced = traces.setdefault(type(owner) if is_module else getattr(inner, "__code__", type(inner)), set())
 
     @wraps(compiled)
@@ -64,6 +62,12 @@ def checked(traces: Traces, context: Any, function: Any, compiled: Any) -> Any:
         return result
 
     return dynamo.as_compiled(call)
+
+
+def is_pytorchs_own(function: Any) -> bool:
+    """As `torch.cond` compiles itself."""
+    is_module = isinstance(_owner_of(function), torch.nn.Module)
+    return not is_module and str(getattr(unwrap(function), "__module__", "")).startswith("torch.")
 
 
 def _kind_of(function: Any, args: Args, kwargs: Kwargs) -> object:

@@ -30,7 +30,7 @@ class HalfWeights:
         halves = (each for group in optimizer.param_groups for each in group["params"] if each.dtype in reading.HALVES)
         if active.host.settings.dry and any(_is_made_up(each) for each in halves):
             self._updates = None
-            active.host.sampled(_NOT_COMPUTED)
+            active.host.disclose(_NOT_COMPUTED)
         if self._epsilon is not None or active.host.settings.limits:
             active.host.at_end(self._settle)
 
@@ -50,7 +50,7 @@ class HalfWeights:
             active.host.judge(self._epsilon)
             self._epsilon = None
         if self._updates is not None and active.host.settings.limits:
-            active.host.sampled(_TOO_SHORT)
+            active.host.disclose(_TOO_SHORT)
 
 
 def _is_made_up(weight: Tensor) -> bool:

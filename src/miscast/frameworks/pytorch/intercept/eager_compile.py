@@ -1,7 +1,6 @@
-"""`torch.compile` with CUDA graphs overwrites its outputs in a later call. An eager call does not: it is unchecked."""
+"""Says what goes unseen when the virtual GPU runs compiled code eagerly."""
 
 from functools import wraps
-from inspect import isfunction
 from typing import Any
 
 import torch
@@ -10,30 +9,31 @@ from miscast.frameworks.common import active
 from miscast.frameworks.pytorch.core import modestack
 from miscast.frameworks.pytorch.intercept import dynamo
 
-_UNCHECKED = (
+_NO_BACKEND = "`torch.compile` ran eagerly, so its backend was not tried."
+_OVERWRITES = (
     "`torch.compile` with CUDA graphs overwrites its outputs in a later call, which the virtual GPU does not; "
     "clone any output that you keep"
 )
 
 
 def disclosed(context: Any, compiled: Any) -> Any:
-    if not (isfunction(compiled) and _uses_cuda_graphs(context)):
-        return compiled
     is_told = False
 
     @wraps(compiled)
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal is_told
         result = compiled(*args, **kwargs)
-        if not is_told and modestack.is_on() and _would_capture():
+        if not is_told and modestack.is_on() and _would_compile_for_the_gpu():
             is_told = True
-            active.host.unchecked(_UNCHECKED)
+            active.host.disclose(_NO_BACKEND)
+            if _uses_cuda_graphs(context):
+                active.host.unchecked(_OVERWRITES)
         return result
 
     return dynamo.as_compiled(call)
 
 
-def _would_capture() -> bool:
+def _would_compile_for_the_gpu() -> bool:
     """Not in a program that has kept to the CPU."""
     return torch.cuda.is_initialized() and not dynamo.is_disabled()  # type: ignore[no-untyped-call]
 
