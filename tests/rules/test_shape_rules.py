@@ -28,3 +28,11 @@ def test_the_advice_fits_the_shapes(call_in, operation, left, right, advice):
     call = call_in("combine(a, b)\n", "combine(a, b)")
     operands = call.operand("a", "float32", shape=left), call.operand("b", "float32", shape=right)
     assert call.judge(facts.ShapeFault(), *operands, operation=operation).verdict.finding.advice.startswith(advice)
+
+
+def test_an_optimizers_state_of_another_shape_was_made_for_another_parameter(call_in):
+    call = call_in("optimizer.step()\n", "optimizer.step()")
+    state = Operand("input", "float32", (3, 4), description="the optimizer's state `exp_avg`", is_optimizer_state=True)
+    gradient = Operand("end", "float32", (5, 4), description="the gradient")
+    advice = call.judge(facts.ShapeFault(), state, gradient, operation="lerp_").verdict.finding.advice
+    assert advice.startswith("that state was made for another parameter")

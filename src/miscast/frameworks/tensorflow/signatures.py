@@ -102,14 +102,11 @@ def _checking_calls(call: Function) -> Function:
             with guard.investigating():
                 _check_arrays(_function(function, *args, **kwargs))
         try:
-            try:
-                return unfiltered(function, *args, **kwargs)
-            except Exception as error:
-                raise_filtered(error)
-        except _ERRORS as error:
-            mended = _mend(error, _function, ((function, *args), kwargs))
+            return unfiltered(function, *args, **kwargs)
+        except Exception as error:
+            mended = _mend(error, _function, ((function, *args), kwargs)) if isinstance(error, _ERRORS) else None
             if not mended:
-                raise
+                return raise_filtered(error)
         return call(*mended[0], **mended[1])
 
     return checked

@@ -82,6 +82,8 @@ def _sides(shaped: list[Operand]) -> tuple[Operand, Operand | None]:
 def _advice(culprit: Operand, other: Operand | None, evidence: Evidence) -> str | None:
     if evidence.is_collating:
         return "give all samples one shape in the dataset, or give the loader a `collate_fn` that pads them"
+    if any(each.is_optimizer_state for each in evidence.operands):
+        return "that state was made for another parameter; load it with the model that it was saved from, or start anew"
     for words, advice in _ADVICE_BY_MESSAGE.items():
         if words in (evidence.message or ""):
             return advice
