@@ -225,6 +225,10 @@ PROGRAMS = {
         "print(factor(torch.eye(2, device=device), torch.empty(2, 2, device=device)))",
         ["out = (out, torch.empty((), dtype=torch.int32, device=a.device))"],
     ),
+    "data that was widened on purpose": (
+        "x = torch.rand(2).double()\nprint(torch.eye(2) @ x)",
+        ["print(torch.eye(2, dtype=torch.float64) @ x)"],
+    ),
     "a precision that is a setting": (
         "dtype = torch.float64 if sys.argv[1:] else torch.float32\nnet.to(dtype)\n"
         "print(net(torch.from_numpy(np.ones(2)).to(device)).item())",

@@ -159,9 +159,9 @@ def _cost_of(operand: Operand, dtype: str, evidence: Evidence) -> float:
         cost += _FLOAT_TO_INTEGER
     if operand.dtype == "float64" and any(name in evidence.operation for name in _ILL_CONDITIONED):
         cost += _MAGNIFIED_ROUNDING
-    was_widened = any(step.dtype == dtype for step in operand.history)  # then narrowing only undoes that
-    if operand.dtype == "float64" and not was_widened and _is_declared(operand):
+    if operand.dtype == "float64" and not _was_widened_for_nothing(operand, dtype) and _is_declared(operand):
         partners = [other for other in evidence.operands if other.dtype == dtype == "float32"]
+        partners = [other for other in partners if other.history[-1:] != operand.history[-1:]]  # not its own source
         cost += _CHOICE_TO_A_DEFAULT * (bool(partners) and all(map(_is_a_default_constant, partners)))
     if operand.role is Role.COORDINATES and dtype in dtypes.HALF:
         cost += _LOSSY
@@ -169,6 +169,12 @@ def _cost_of(operand: Operand, dtype: str, evidence: Evidence) -> float:
         return cost
     is_one_of_several_floats = len(evidence.operands) > 1 and is_float
     return cost + {"float32": 1, "bool": 2}.get(dtype, 3) + _TO_AN_ABSENT_DTYPE * is_one_of_several_floats
+
+
+def _was_widened_for_nothing(operand: Operand, dtype: str) -> bool:
+    """Data is widened so that what follows keeps more digits. Zeros and ones have none to keep."""
+    is_flags = operand.values is not None and operand.values.binary
+    return is_flags and any(step.dtype == dtype for step in operand.history)
 
 
 def _is_declared(operand: Operand) -> bool:
