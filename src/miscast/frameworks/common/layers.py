@@ -1,4 +1,4 @@
-"""Where the program made each Keras layer. Its operations are traced later, far from any line that names it."""
+"""Where the program made each of Keras's own layers, whose operations are traced far from any line that names it."""
 
 from typing import Any
 from weakref import WeakKeyDictionary

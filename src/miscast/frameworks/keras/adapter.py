@@ -23,7 +23,7 @@ class KerasAdapter(Adapter):
         active.serve(self._host)
         from keras.src.trainers.epoch_iterator import EpochIterator
 
-        from miscast.frameworks.keras import declarations, layers, scaling, shape_errors
+        from miscast.frameworks.keras import declarations, scaling, shape_errors
         from miscast.frameworks.keras.inputs import Inputs
 
         settings, patches = self._host.settings, self._patches
@@ -36,7 +36,6 @@ class KerasAdapter(Adapter):
             self._inputs.install(patches)
             declarations.install(patches)
             shape_errors.install(patches)
-            layers.install(patches)
             scaling.install(patches)
         if pretence.is_wanted() and keras.backend.backend() == "tensorflow":
             from miscast.frameworks.keras import auto_jit

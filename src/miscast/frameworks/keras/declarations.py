@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import keras
 
+from miscast.frameworks.common import layers
 from miscast.frameworks.common.patches import Function, Patches
 from miscast.model.places import Span
 from miscast.source.positions import stack_of
@@ -34,7 +35,9 @@ def compiled_at(model: Any) -> tuple[Span, ...]:
 
 def _make(initialise: Function, layer: Any) -> Any:
     with suppress(AttributeError, TypeError):  # a subclass may have no hash, or none yet
-        _made.setdefault(layer, here())
+        site = _made.setdefault(layer, here())
+        if site and type(layer).__module__.startswith("keras") and not isinstance(layer, keras.Model):
+            layers.SITES[layer] = site
     return initialise(layer)
 
 

@@ -1,6 +1,5 @@
 """Compares the data that a model is given with its `Input`s, to whose dtypes Keras converts it without a word."""
 
-import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -17,6 +16,7 @@ from miscast.frameworks.common import active, arrays, guard, wordings
 from miscast.frameworks.common.callsites import Vocabulary, callsite_of
 from miscast.frameworks.common.contents import contents_of
 from miscast.frameworks.common.patches import Function, Patches
+from miscast.frameworks.keras import declarations
 from miscast.model import dtypes
 from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import ONLY_ONCE, Evidence
@@ -24,8 +24,6 @@ from miscast.model.facts import Coerced, Declared, ObjectArray, WrongDeclaration
 from miscast.model.operands import Operand
 from miscast.source.frame_locals import locals_of
 from miscast.source.frames import live_frames, traceback_frames, user_stack
-from miscast.source.positions import stack_of
-from miscast.source.sites import Site, here
 
 MAX_CHECKS_PER_INPUT = 16
 MAX_VALUES_CHECKED = 1_000_000  # the array may be larger than memory
@@ -43,14 +41,10 @@ _ARRAYS_ONLY = Vocabulary(arrays.is_array, lambda value: False, lambda first, se
 
 class Inputs:
     def __init__(self) -> None:
-        self._sites: WeakKeyDictionary[Any, Site | None] = WeakKeyDictionary()
         self._checks: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._suspect: Evidence | None = None  # it is a fault only if the pass fails for it
 
     def install(self, patches: Patches) -> None:
-        signature = inspect.signature(keras.layers.InputLayer.__init__)
-        patches.wrap(keras.layers.InputLayer, "__init__", self._declare)
-        keras.layers.InputLayer.__init__.__signature__ = signature  # Keras reads it without following `__wrapped__`
         patches.wrap(EpochIterator, "__init__", self._start_pass)
         patches.wrap(Functional, "_convert_inputs_to_tensors", self._call)
         patches.wrap(keras.Sequential, "__call__", self._call_sequential)
@@ -61,10 +55,6 @@ class Inputs:
             return None
         is_of_that_pass = set(evidence.stack[:1]) <= set(user_stack(traceback_frames(error.__traceback__)))
         return replace(evidence, message=str(error)) if is_of_that_pass else None
-
-    def _declare(self, initialise: Function, layer: Any, *args: Any, **kwargs: Any) -> None:
-        initialise(layer, *args, **kwargs)
-        self._sites[layer] = here()
 
     def _call(self, convert: Function, model: Any, values: Any) -> Any:
         self._check_call(model, values)
@@ -101,7 +91,7 @@ class Inputs:
             active.host.disclose(_FIRST_ROWS)
         damage = arrays.damage_from(array[:rows] if rows else array, declared.dtype)
         if damage is not None and not (damage.kind == "rounded" and _is_a_quantity(declared)):
-            contract = self._contract(declared, Component((), declared.dtype, array.dtype.name))
+            contract = _contract(declared, Component((), declared.dtype, array.dtype.name))
             active.host.judge(_evidence(Coerced(contract, damage)))
 
     def _check_shape(self, declared: Any, array: Any) -> None:
@@ -110,11 +100,7 @@ class Inputs:
         adjusted = [(None, *array.shape[1:], 1), *([(None, *array.shape[1:-1])] if array.shape[-1:] == (1,) else [])]
         fits = component.shape_fits or any(replace(component, actual_shape=each).shape_fits for each in adjusted)
         if not fits and self._suspect is None:
-            self._suspect = _evidence(WrongDeclaration(self._contract(declared, component)))
-
-    def _contract(self, declared: Any, component: Component) -> Contract:
-        made = next(iter(stack_of(self._sites.get(declared._keras_history.operation))), None)
-        return Contract("model input", made, (component,))
+            self._suspect = _evidence(WrongDeclaration(_contract(declared, component)))
 
     def _without_objects(self, value: Any, name: str) -> Any:
         """Arrays of objects, and labels that are text, fail far from the call. Returns the value, or its repair."""
@@ -135,6 +121,10 @@ class Inputs:
         if name == "y" or self._suspect is None:  # features that are text may be meant for a layer that takes text
             self._suspect = evidence
         return value
+
+
+def _contract(declared: Any, component: Component) -> Contract:
+    return Contract("model input", declarations.made_at(declared._keras_history.operation), (component,))
 
 
 def _evidence(found: Declared) -> Evidence:
