@@ -21,9 +21,9 @@ class Vocabulary:
     """What a framework's values are."""
 
     is_tensor: Callable[[Any], bool]
-    is_layer: Callable[[Any], bool]
-    are_related: Callable[[Any, Any], bool]  # two tensors with one history
-    layer_path: Callable[[Any, Any], str | None]  # within a layer, of the sub-layer that owns a tensor
+    is_layer: Callable[[Any], bool] = lambda value: False
+    history_of: Callable[[Any], object] = lambda tensor: None  # one object for tensors that are related, if known
+    layer_path: Callable[[Any, Any], str | None] = lambda layer, tensor: None  # of the sub-layer that owns a tensor
     plumbing: tuple[str, ...] = ()  # modules whose frames only pass a call on
 
 
@@ -56,7 +56,8 @@ class Callsite:
         if held is wanted:
             yield _SAME, path
         elif known.is_tensor(held):
-            if known.is_tensor(wanted) and known.are_related(wanted, held):
+            history = known.history_of(wanted) if known.is_tensor(wanted) else None
+            if history is not None and history is known.history_of(held):
                 yield _RELATED, path
         elif known.is_layer(held):
             if (inner := known.layer_path(held, wanted)) is not None:

@@ -49,7 +49,7 @@ def _field_path(tree: Any, wanted: Any) -> str | None:
 _VOCABULARY = Vocabulary(
     is_tensor=facts.is_array,
     is_layer=_has_fields,
-    are_related=lambda first, second: facts.beneath(first) is facts.beneath(second),
+    history_of=facts.beneath,
     layer_path=_field_path,
 )
 

@@ -36,7 +36,6 @@ _PASSING_ON = ("Concatenate", "Flatten", "Reshape", "Dropout", "Masking")
 _FEEDING = ("train_step", "test_step", "predict_step", "__call__", "call")
 _INPUT_CHECKS = ("is incompatible with the layer", "Invalid input shape")
 _QUANTITY = re.compile(r" *[-+]?(0|[1-9]\d{0,6})(\.\d+)?([eE][-+]?\d)? *")
-_ARRAYS_ONLY = Vocabulary(arrays.is_array, lambda value: False, lambda first, second: False, lambda layer, value: None)
 
 
 class Inputs:
@@ -111,7 +110,7 @@ class Inputs:
         if array.dtype.kind == "U" and _spells_quantities(array):
             holds = "numerals"
         operand = Operand(name, "object" if array.dtype.kind == "O" else "str", array.shape, container="array")
-        operand = callsite_of(frames, "fit", (), {}, _ARRAYS_ONLY).locate(operand, value)
+        operand = callsite_of(frames, "fit", (), {}, Vocabulary(arrays.is_array)).locate(operand, value)
         takes_text = name == "x" and array.dtype.kind != "O" and _takes_text(_running_model(functional=False))
         found = ObjectArray(holds, takes_text)
         evidence = Evidence(found, "fit", user_stack(frames), (operand,), framework="tensorflow")

@@ -41,12 +41,7 @@ def _is_layer(value: Any) -> bool:
     return any(base.__name__ == "Layer" and "keras" in base.__module__ for base in type(value).__mro__)
 
 
-def _are_related(first: Any, second: Any) -> bool:
-    origin = tags.link_of(first)
-    return origin is not None and origin is tags.link_of(second)
-
-
-_VOCABULARY = Vocabulary(_is_tensor, _is_layer, _are_related, layer_path=lambda layer, tensor: None)
+_VOCABULARY = Vocabulary(_is_tensor, _is_layer, history_of=tags.link_of)
 
 
 def gather(

@@ -25,11 +25,6 @@ from miscast.source.frames import Frame, stored_items, user_stack
 _STATE = "the optimizer's state"
 
 
-def _are_related(first: Tensor, second: Tensor) -> bool:
-    chain = tags.link_of(first)
-    return chain is not None and chain is tags.link_of(second)
-
-
 def _layer_path(model: Module, tensor: Any) -> str | None:
     for path, layer in model.named_modules():
         if any(own is tensor for own in modules.own_parameters(layer)):
@@ -43,7 +38,7 @@ def _layer_path(model: Module, tensor: Any) -> str | None:
 _VOCABULARY = Vocabulary(
     is_tensor=lambda value: issubclass(type(value), Tensor),
     is_layer=lambda value: issubclass(type(value), Module),
-    are_related=_are_related,
+    history_of=tags.link_of,
     layer_path=_layer_path,
     plumbing=("torch.overrides", "torch._jit_internal", "torch._tensor", "torch.utils._device"),
 )
