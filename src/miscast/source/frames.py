@@ -3,8 +3,10 @@
 import ast
 import sys
 from collections import UserDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from traceback import walk_stack
 from types import FrameType, TracebackType
 from typing import Any
@@ -33,6 +35,10 @@ class Frame:
         return str(self.frame.f_globals.get("__name__", ""))
 
     @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
     def function(self) -> str:
         return self.frame.f_code.co_name
 
@@ -49,6 +55,10 @@ class Frame:
     @property
     def code(self) -> Code | None:
         return code_at(self.span)
+
+    @property
+    def is_at_a_check(self) -> bool:
+        return self.code is not None and isinstance(self.code.statement.node, ast.Raise | ast.Assert)
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         """The function's arguments as they are now, by position and by name."""
@@ -128,7 +138,16 @@ def unfiltered_frames(error: BaseException) -> list[Frame]:
             known.add(caller)
             frames.append(Frame(caller, caller.f_lasti))
             caller = caller.f_back
-    return [frame for frame in frames if frame.module.partition(".")[0] != "miscast"]
+    return _without_ours(frames)
+
+
+def nearest_user_frame(frames: Iterable[Frame]) -> Frame | None:
+    return next((frame for frame in frames if frame.is_users), None)
+
+
+def inside_libraries(frames: Iterable[Frame]) -> list[Frame]:
+    """Those that the user's innermost frame has called."""
+    return list(takewhile(lambda frame: not frame.is_users, frames))
 
 
 def user_stack(frames: list[Frame]) -> tuple[Span, ...]:
@@ -136,4 +155,4 @@ def user_stack(frames: list[Frame]) -> tuple[Span, ...]:
 
 
 def _without_ours(frames: list[Frame]) -> list[Frame]:
-    return [frame for frame in frames if frame.module.partition(".")[0] != "miscast"]
+    return [frame for frame in frames if frame.package != "miscast"]

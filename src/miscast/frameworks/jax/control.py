@@ -21,6 +21,7 @@ from miscast.model.operands import Operand
 from miscast.model.origins import How
 from miscast.source.files import Code, code_at
 from miscast.source.flow import results_of
+from miscast.source.frames import nearest_user_frame
 from miscast.source.functions import has_side_effects, source_of
 from miscast.source.syntax import argument, callee_name
 
@@ -183,7 +184,7 @@ def _is_placeholder(operand: Operand) -> bool:
 
 def _start(scene: Scene, value: Any, path: facts.Keys) -> Operand:
     operand = scene.describe(value, "first carry")
-    caller = next((frame for frame in scene.outside if frame.is_users), None)
+    caller = nearest_user_frame(scene.outside)
     call = caller and caller.code
     if call and (start := _STARTS.get(callee_name(call.node) or "")) and (code := argument(call, *start)):
         return callsite.at(operand, code, path)

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from itertools import takewhile
 from types import SimpleNamespace
 
 from miscast.frameworks.common.trial_casts import all_towards
@@ -16,7 +15,7 @@ from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import DeviceFault, DtypeFault, Facts, ShapeFault
 from miscast.model.operands import Role
 from miscast.model.verdicts import Conversion, Repair
-from miscast.source.frames import Frame
+from miscast.source.frames import Frame, inside_libraries
 from miscast.source.handlers import Fate, fate_of
 
 _ERRORS = (TypeError, ValueError, IndexError, NotImplementedError)
@@ -143,7 +142,7 @@ def _of_a_gradient(evidence: Evidence) -> Evidence | None:
 
 def _of_a_library(failure: Failure) -> Evidence | None:
     """Libraries check for themselves that labels and ids are integers. The user's own checks are their business."""
-    frames = list(takewhile(lambda frame: not frame.is_users, failure.outside))
+    frames = inside_libraries(failure.outside)
     if not frames or not _WANTS_INTEGERS.search(str(failure.error)):
         return None
     given = [value for value in frames[0].arguments()[0] if facts.is_array(value)]

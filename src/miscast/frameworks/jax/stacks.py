@@ -35,17 +35,13 @@ class Failure:
 
 
 def failure_of(error: BaseException) -> Failure:
-    frames = list(dropwhile(lambda frame: package_of(frame) in _HELPERS, unfiltered_frames(error)))
+    frames = list(dropwhile(lambda frame: frame.package in _HELPERS, unfiltered_frames(error)))
     inside = list(takewhile(is_jax, frames))
     return Failure(error, inside, frames[len(inside) :])
 
 
-def package_of(frame: Frame) -> str:
-    return frame.module.partition(".")[0]
-
-
 def is_jax(frame: Frame) -> bool:
-    return package_of(frame) in _JAX or (package_of(frame) in _HELPERS and not frame.is_users)
+    return frame.package in _JAX or (frame.package in _HELPERS and not frame.is_users)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from miscast.model.contracts import Component, Contract
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import Facts, Labels, LayerShape, LossShape, RowCounts, WrongDeclaration
 from miscast.model.stored import Shape
-from miscast.source.frames import Frame, unfiltered_frames, user_stack
+from miscast.source.frames import Frame, nearest_user_frame, unfiltered_frames, user_stack
 
 MAX_LABELS_READ = 1_000_000
 _OF_SHAPES = re.compile(
@@ -104,7 +104,7 @@ def _of_a_loss(frames: list[Frame]) -> Facts | None:
 
 def _named_by_the_user(frames: list[Frame], shape: Shape, otherwise: Any) -> Any:
     """The one tensor of this shape among the variables of the user's failed expression."""
-    frame = next((each for each in frames if each.is_users), None)
+    frame = nearest_user_frame(frames)
     if frame is None or frame.code is None:
         return otherwise
     names = {each.id for each in ast.walk(frame.code.node) if isinstance(each, ast.Name)}

@@ -15,7 +15,7 @@ from miscast.model.origins import ARRAY, How
 from miscast.model.stored import KeyPath
 from miscast.source.files import code_at
 from miscast.source.flow import part_of
-from miscast.source.frames import live_frames
+from miscast.source.frames import live_frames, nearest_user_frame
 from miscast.source.sites import here_with_callers
 from miscast.source.syntax import arguments, callee_name
 
@@ -43,7 +43,7 @@ def links_of(dataset: Any) -> Components:
 
 def link_for_array(dtype: str, array: Any) -> Link:
     """For an array that a call of the user's hands to TensorFlow. The link leads to the argument, if that is plain."""
-    frame = next((frame for frame in live_frames() if frame.is_users), None)
+    frame = nearest_user_frame(live_frames())
     for argument in arguments(frame.code) if frame and frame.code else ():
         if frame is not None and _is_same_data(frame.look_up(argument.node), array):
             return link(How.CONVERTED, ARRAY, (argument.span, frame.span), dtype, None)

@@ -18,7 +18,7 @@ from miscast.model.places import Span
 from miscast.source.definitions import definition_of
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop, Tracer
-from miscast.source.frames import Frame, user_stack
+from miscast.source.frames import Frame, nearest_user_frame, user_stack
 from miscast.source.positions import stack_of
 from miscast.source.sites import here_with_callers
 from miscast.source.syntax import argument, arguments, called_import
@@ -111,7 +111,7 @@ def check_cast(given: Any, result: Any) -> None:
 
 def _about_a_late_cast(tensor: Any, frames: list[Frame]) -> Evidence | None:
     """The list is read from the variable that held it, so a conversion has to keep nothing."""
-    made, frame = tags.link_of(tensor), next((each for each in frames if each.is_users), None)
+    made, frame = tags.link_of(tensor), nearest_user_frame(frames)
     conversion = code_at(next(iter(made.stack()), None)) if made else None
     if conversion is None or frame is None or frame.code is None or called_import(frame.code) != "tensorflow.cast":
         return None

@@ -4,7 +4,6 @@ import re
 import sys
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -20,7 +19,7 @@ from miscast.frameworks.tensorflow.schemas import Slot
 from miscast.model.evidence import ONLY_ONCE, Evidence
 from miscast.model.facts import DtypeFault, VariableDevice
 from miscast.model.operands import Operand, Role
-from miscast.source.frames import Frame, traceback_frames, user_stack
+from miscast.source.frames import Frame, inside_libraries, traceback_frames, user_stack
 from miscast.source.ownership import IS_USER_FILE
 
 _UNCONVERTED = re.compile(r"Cannot convert .* to EagerTensor")
@@ -69,7 +68,7 @@ def _about_a_quotient(error: BaseException, frames: list[Frame]) -> Evidence | N
     """A size that was computed with `/` cannot be converted to integers. Some functions reword that error."""
     before = traceback_frames(error.__context__.__traceback__) if error.__context__ else []
     is_reworded = bool(before) and before[-1].frame is frames[0].frame
-    inner = takewhile(lambda frame: not frame.is_users, [*(before if is_reworded else ()), *frames])
+    inner = inside_libraries([*(before if is_reworded else ()), *frames])
     converting = next((frame.variables for frame in inner if frame.function == "_constant_impl"), {})
     value, dtype = converting.get("value"), converting.get("dtype")
     if schemas.is_typed(value) or schemas.dtype_of(value) != "float32" or dtype not in (tf.int32, tf.int64):

@@ -22,7 +22,7 @@ from miscast.model.facts import Declared, MisreadKeys, UnfinishedSave, WrongDecl
 from miscast.model.places import Span
 from miscast.model.stored import SavedDataset
 from miscast.source.files import SourceFile
-from miscast.source.frames import live_frames, traceback_frames, user_stack
+from miscast.source.frames import live_frames, nearest_user_frame, traceback_frames, user_stack
 from miscast.source.handlers import is_caught
 from miscast.source.syntax import called_import, is_plain_reference
 
@@ -51,7 +51,7 @@ def examine(error: BaseException) -> Evidence | None:
 def _loaded_before_us(error: BaseException) -> Iterator[Evidence]:
     """A notebook may load miscast after the dataset, which is then found from the names in the failed statement."""
     frames = traceback_frames(error.__traceback__)
-    frame = next((each for each in frames if each.is_users), None)
+    frame = nearest_user_frame(frames)
     if frame is None or frame.code is None:
         return
     named = (frame.look_up(part.node) for part in frame.code.walk() if is_plain_reference(part.node))

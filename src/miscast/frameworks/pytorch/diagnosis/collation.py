@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from types import FunctionType
 from typing import Any
 
@@ -13,7 +12,7 @@ from miscast.model.places import Span
 from miscast.source import definitions
 from miscast.source.files import Code, source_file
 from miscast.source.flow import part_of, results_of
-from miscast.source.frames import Frame, stored_attributes, stored_items
+from miscast.source.frames import Frame, inside_libraries, stored_attributes, stored_items
 from miscast.source.ownership import IS_USER_FILE, absolute_path
 
 MAX_DEPTH = 4
@@ -47,7 +46,7 @@ class Collation:
 
 def running_in(frames: list[Frame]) -> Collation | None:
     """The frames' names for what they hold are private to PyTorch."""
-    inside = list(takewhile(lambda frame: not frame.is_users, frames))
+    inside = inside_libraries(frames)
     batches = [frame.variables["batch"] for frame in inside if frame.module == _MODULE and "batch" in frame.variables]
     if not batches:
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from torch import Tensor
@@ -20,7 +19,7 @@ from miscast.frameworks.pytorch.diagnosis.scopes import scopes_of
 from miscast.model.evidence import Evidence
 from miscast.model.facts import Facts, NotATensor, ObjectArray, ShapeFault
 from miscast.model.operands import Operand, Role
-from miscast.source.frames import Frame, stored_items, user_stack
+from miscast.source.frames import Frame, inside_libraries, stored_items, user_stack
 
 _STATE = "the optimizer's state"
 
@@ -98,7 +97,7 @@ def _operand(slot: Slot, models: Models, callsite: Callsite, earlier: list[Opera
 
 def _within_an_optimizer(tensor: Any, frames: list[Frame]) -> str | None:
     """What the tensor is to one of PyTorch's own optimizers, whose variables the user has never seen."""
-    inside = (frame.variables.get("self") for frame in takewhile(lambda frame: not frame.is_users, frames))
+    inside = (frame.variables.get("self") for frame in inside_libraries(frames))
     optimizer = next((each for each in inside if isinstance(each, Optimizer)), None)
     for parameter, state in optimizer.state.items() if optimizer is not None and isinstance(tensor, Tensor) else ():
         if isinstance(state, dict) and (key := next((key for key, held in state.items() if held is tensor), None)):

@@ -95,7 +95,7 @@ def examine(error: BaseException, frames: list[Frame]) -> Evidence | None:
 def _checks(frames: list[Frame]) -> list[tuple[Frame, list[tuple[ast.expr, bool]]]]:
     """The failed check, and then the call of it, if it is a helper that takes a condition, as `torch._check` does."""
     failed = frames[0].code
-    if frames[0].is_users or failed is None or not isinstance(failed.statement.node, ast.Raise | ast.Assert):
+    if frames[0].is_users or failed is None or not frames[0].is_at_a_check:
         return []
     found = [(frames[0], conditions.guards_of(failed))]
     for frame in frames[1:3]:
@@ -126,7 +126,7 @@ def _evidence(frame: Frame, parts: list[ast.expr], frames: list[Frame], message:
         found, targets = DeviceFault(), [] if is_clash else [*gpus, "cpu"]
         conversions = [Conversion(at, device=to) for at, s in enumerate(slots) for to in targets if passes(s.value, to)]
     else:
-        found = DtypeFault(demand=f"the check is `{frame.module.partition('.')[0]}`'s own, in `{frame.function}`")
+        found = DtypeFault(demand=f"the check is `{frame.package}`'s own, in `{frame.function}`")
         conversions = [
             Conversion(at, dtype_name(to))
             for at, slot in enumerate(slots)

@@ -20,7 +20,7 @@ from miscast.frameworks.pytorch.dry.disclosure import Disclosure
 from miscast.model import made_up
 from miscast.source import decisions
 from miscast.source.files import Code, SourceFile, code_at, source_file
-from miscast.source.frames import Frame, traceback_frames
+from miscast.source.frames import traceback_frames
 from miscast.source.index import Index
 from miscast.source.ownership import IS_USER_FILE
 from miscast.source.positions import span_of, stack_of
@@ -94,7 +94,7 @@ class MadeUpValues:
         """For an uncaught error of no kind that is diagnosed, which may have come of a made-up value."""
         with guard.investigating():
             frames = traceback_frames(error.__traceback__)
-            is_ours = bool(frames) and frames[0].frame.f_code in self._library_functions and _is_raising(frames[0])
+            is_ours = bool(frames) and frames[0].frame.f_code in self._library_functions and frames[0].is_at_a_check
             if failed := next((each.code.statement for each in frames if each.is_users and each.code), None):
                 is_ours |= isinstance(error, _ABOUT_VALUES) and failed in self._statements
                 is_ours |= any(decisions.may_follow_from(test, failed, error) for test in self._tests)
@@ -184,7 +184,3 @@ def _looks_for_nan(frame: FrameType) -> bool:
     """That NaN was not looked for is said once, of the whole run."""
     code = _code_of(site_at(frame.f_code, frame.f_lasti, None))
     return code is not None and bool(re.search("isnan|isinf|isfinite", decisions.test_at(code).text))
-
-
-def _is_raising(frame: Frame) -> bool:
-    return frame.code is not None and isinstance(frame.code.statement.node, ast.Raise | ast.Assert)

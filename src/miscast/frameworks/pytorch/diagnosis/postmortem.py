@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -40,7 +39,7 @@ from miscast.model.facts import (
 from miscast.model.methods import CONVERSIONS
 from miscast.model.operands import Role
 from miscast.model.origins import How
-from miscast.source.frames import UNKNOWN, Frame, stored_attributes, stored_items, traceback_frames
+from miscast.source.frames import UNKNOWN, Frame, inside_libraries, stored_attributes, stored_items, traceback_frames
 from miscast.source.syntax import callee_name
 
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.MatMult: "matmul"}
@@ -154,7 +153,7 @@ def _mismatch(
 ) -> Found | None:
     symptom, frame = symptoms.symptom_of(error), frames[0]
     is_raised_here = frame.code is None or isinstance(frame.code.node, (ast.Raise, ast.Assert))
-    if symptom is None or (is_raised_here and frame.module.partition(".")[0] != "torch"):
+    if symptom is None or (is_raised_here and frame.package != "torch"):
         return None  # a program's own checks are its own business
     is_generic = symptom in (DeviceFault, DtypeFault, ShapeFault)
     if is_generic and (was_submitted(error) or not symptoms.is_confirmed(symptom, error)):
@@ -181,7 +180,7 @@ def _mismatch(
 
 def _weights_in(frames: list[Frame]) -> list[Slot]:
     """A weight for each device and dtype, from the first model or optimizer that PyTorch's frames were given."""
-    for frame in takewhile(lambda frame: not frame.is_users, frames):
+    for frame in inside_libraries(frames):
         for value in frame.arguments()[1].values():
             weights: list[Tensor] = []
             if isinstance(value, Module):
