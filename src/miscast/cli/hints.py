@@ -14,22 +14,9 @@ _PYTHON = re.compile(r"i?python[\d.]*(\.exe)?|py")
 _RUNNERS = ("uv", "poetry", "pipenv", "pdm", "pixi", "conda")
 _SAVED_FILES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".npy", ".npz")
 _DEBUGGERS = ("pdb", "ipdb", "pudb")
-# No program is likely to have these of its own without its script saying so.
-_ONLY_OURS = (
-    "--write",
-    "--unsafe",
-    "--keep-going",
-    "--max-batches",
-    "--max-steps",
-    "--virtual",
-    "--keep-outputs",
-    "--pdb",
-    "--card",
-    "--stand-in",
-    "--no-dry",
-    "--memory-snapshot",
-)
-_VALUES = {
+# No program is likely to have these of its own without its script saying so. Each has the name of its value.
+_ONLY_OURS = {
+    **dict.fromkeys(("--write", "--unsafe", "--keep-going", "--pdb", "--no-dry")),
     "--max-batches": "N",
     "--max-steps": "N",
     "--virtual": "DEVICE",
@@ -122,7 +109,7 @@ def for_late_option(name: str, ours: Sequence[str], program: Program, known: Col
     with suppress(OSError), open(program.target, "rb") as file:
         if re.search(flag[2:].replace("-", "[-_]").encode() + rb"\b(?!\()", file.read()):
             return None
-    value = _VALUES.get(flag)
+    value = _ONLY_OURS[flag]
     rest = replace(program, arguments=program.arguments[2 if value else 1 :])
     right = command([name, *ours, flag, *([value] if value else [])], rest)
     return f"{flag} follows the script, so it goes to your program. To give it to miscast: `{right}`"

@@ -131,24 +131,8 @@ def _choices(command: str, values: argparse.Namespace, program: Program) -> proj
     if values.no_track:
         for key in ("max-batches", "max-steps", "default-steps", "dry", "card", "memory"):
             table.pop(key, None)
-    keys = (
-        "virtual",
-        "gpus",
-        "stand-in",
-        "dry",
-        "card",
-        "memory",
-        "keep-going",
-        "max-batches",
-        "max-steps",
-        "timeout",
-        "allow-uploads",
-        "strict",
-        "format",
-        "ignore",
-    )
-    flags = {key: getattr(values, key.replace("-", "_")) for key in keys}
-    return project.choose({**flags, "track": not values.no_track, "memory-snapshot": values.memory_snapshot}, table)
+    flags = {name.replace("_", "-"): value for name, value in vars(values).items()}
+    return project.choose({**flags, "track": not values.no_track}, table)
 
 
 def _build() -> tuple[_Parser, dict[str, argparse.ArgumentParser]]:
