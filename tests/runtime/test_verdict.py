@@ -39,7 +39,7 @@ def upload():
         ([], -signal.SIGTERM, "interrupted"),
         ([TIME], -signal.SIGKILL, "stopped"),
         ([TIME, OWN], 1, "stopped"),
-        ([OWN, Crash("", (), False), TIME], -signal.SIGTERM, "failed"),
+        ([OWN, Crash("", ()), TIME], -signal.SIGTERM, "failed"),
         ([STEPS, OF_A_PEER], 1, "stopped"),
         ([OWN, STEPS], 1, "failed"),
         ([EXCUSED], 0, "finished"),

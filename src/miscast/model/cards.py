@@ -25,10 +25,6 @@ class Card(NamedTuple):
     def has_bfloat16(self) -> bool:
         return self.capability >= (8, 0)
 
-    @property
-    def has_float8(self) -> bool:
-        return self.capability >= FIRST_WITH_FLOAT8
-
 
 def _card(name: str, title: str, device: str, capability: tuple[int, int], units: int, gib: float, mib: int) -> Card:
     return Card(name, title, device, capability, units, round(gib * 1024) * MIB, mib * MIB)

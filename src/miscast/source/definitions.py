@@ -169,7 +169,8 @@ def _buffer_name(call: ast.Call) -> str | None:
 
 
 def _definitions(file: SourceFile, name: str) -> list[Code]:
-    found = [Code(file, node) for node in file.definitions if node.name == name]
+    defined = file.nodes(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+    found = [Code(file, node) for node in defined if getattr(node, "name", None) == name]
     # A notebook's source holds only cells that have run, so the last definition there has replaced the others.
     replaced = [code for code in found if code.parent_node is file.tree][:-1] if file.path in CELLS else []
     return [code for code in found if code not in replaced]

@@ -45,10 +45,6 @@ class SourceFile:
         return self._by_kinds[kinds]
 
     @cached_property
-    def definitions(self) -> list[FunctionNode | ast.ClassDef]:
-        return [node for node in self.parents if isinstance(node, FunctionNode | ast.ClassDef)]
-
-    @cached_property
     def _by_line(self) -> dict[int, list[ast.AST]]:
         found: dict[int, list[ast.AST]] = {}
         for node in self.parents:

@@ -100,9 +100,7 @@ class Tracer:
         owner = code.enclosing(ast.ClassDef)
         if owner is not None and dotted_name(node.value) == "self":
             return definitions.attribute_bindings(owner, node.attr)
-        classes = [
-            Code(file, each) for file in self._files for each in file.definitions if isinstance(each, ast.ClassDef)
-        ]
+        classes = [Code(file, each) for file in self._files for each in file.nodes(ast.ClassDef)]
         found = [bindings for each in classes if (bindings := definitions.attribute_bindings(each, node.attr))]
         return found[0] if len(found) == 1 else []
 

@@ -99,7 +99,7 @@ def _crash(session: Session, error: BaseException, *, is_first_process: bool) ->
     if is_first_process:
         with own_imports():
             summary = tracebacks.summary_of(error)
-        session.journal.add(Crash(summary, tracebacks.user_stack(error), explained), Crash)
+        session.journal.add(Crash(summary, tracebacks.user_stack(error)), Crash)
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
     is_quiet = explained and ((is_first_process and sys.excepthook is sys.__excepthook__) or is_excused)
     if not is_quiet:

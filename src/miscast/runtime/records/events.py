@@ -49,7 +49,6 @@ class Crash(NamedTuple):
 
     summary: str
     stack: tuple[Span, ...]  # the user's frames, innermost first
-    explained: bool
 
 
 class Framework(NamedTuple):

@@ -29,7 +29,7 @@ def install(patches: Patches, kind: str) -> None:
     refuse_calls(patches, torch.cuda.gds.GdsFile, _DIRECT_STORAGE, "__init__")
     patches.set(torch.cuda.gds.GdsFile, "handle", None)  # which its destructor reads
     refuse_calls(patches, getattr(torch.cuda, "GreenContext", None), "a green context", "create", "__init__")
-    _refuse_instances(patches, torch.cuda.MemPool, _RAW_MEMORY)
+    patches.set(torch.cuda.MemPool, "__new__", staticmethod(lambda *args, **kwargs: refuse(_RAW_MEMORY)))
     patches.when_imported("torch.utils.cpp_extension", lambda module: patches.wrap(module, "_jit_compile", _compile))
 
 
@@ -37,11 +37,6 @@ def refuse_calls(patches: Patches, owner: Any, what: str, *names: str) -> None:
     for name in names:
         if hasattr(owner, name):
             patches.wrap(owner, name, lambda *args, **kwargs: refuse(what))
-
-
-def _refuse_instances(patches: Patches, kind: type | None, what: str) -> None:
-    if kind is not None:
-        patches.set(kind, "__new__", staticmethod(lambda *args, **kwargs: refuse(what)))
 
 
 def _compile(original: Function, name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
