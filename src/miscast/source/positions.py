@@ -2,6 +2,7 @@
 
 import linecache
 from itertools import islice
+from typing import Any
 
 from miscast.model.places import Span
 from miscast.source.cells import joined
@@ -30,6 +31,13 @@ def stack_of(site: Site | None) -> tuple[Span, ...]:
         spans.append(span_of(site))
         site = site.caller
     return tuple(spans)
+
+
+def line_of(frame: Any) -> Span:
+    """For an entry of a recorded stack, such as a `FrameSummary`, whose columns may not be known."""
+    text = linecache.getline(frame.filename, frame.lineno).rstrip()
+    indent = len(text) - len(text.lstrip())
+    return Span(absolute_path(frame.filename), frame.lineno, indent + 1, frame.lineno, len(text) + 1, frame.name)
 
 
 def _column(path: str, line: int, byte_offset: int | None) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from miscast.frameworks.common import active
 from miscast.frameworks.jax import facts, internals, programs
-from miscast.frameworks.jax.stacks import place_of
+from miscast.frameworks.jax.stacks import stack_in
 from miscast.frameworks.replay import eager, lookups, naming
 from miscast.frameworks.replay.functions import Compiled
 from miscast.frameworks.replay.program import Kind, Lookup, Program
@@ -68,7 +68,7 @@ def after_operation(watch: Watch, name: str, args: Sequence[Any], result: Any) -
             kind, args, outputs
         ):
             context, is_backward = internals.source_info_util._source_info_context.context, _is_in_backward()
-            place = partial(_stack_in, context.traceback) if is_backward and context.traceback else eager.place_now()
+            place = partial(stack_in, context.traceback) if is_backward and context.traceback else eager.place_now()
             inputs = [
                 each for each in args if isinstance(each, int | float) or (facts.is_array(each) and _is_readable(each))
             ]
@@ -90,7 +90,7 @@ def after_indexing(array: Any, index: Any, result: Any) -> None:
             node = eager.node_for("__getitem__", Kind.OTHER, [array, key], [], partial(tuple, stack), False)
             node.lookups, node.inputs[0].made_at = (
                 (lookup,),
-                partial(_stack_in, getattr(facts.beneath(array), "traceback", None)),
+                partial(stack_in, getattr(facts.beneath(array), "traceback", None)),
             )
             stray = next(lookups.strays_in(node, [array, np.where(key < 0, key.astype(np.int64) + limit, key)]))
             if (
@@ -114,7 +114,7 @@ def _keys(index: Any) -> Iterator[tuple[int, Any]]:
 
 def _may_be_masked(lookup: Code) -> bool:
     assert isinstance(lookup.node, ast.Subscript)
-    key, scope = list(ast.walk(lookup.node.slice)), lookup.function or lookup.at(lookup.file.tree)
+    key, scope = list(ast.walk(lookup.node.slice)), lookup.scope
     names = {each.id for each in key if isinstance(each, ast.Name)}
     compared = (part for each in scope.walk() if isinstance(each.node, ast.Compare) for part in ast.walk(each.node))
     is_compared = any(isinstance(part, ast.Name) and part.id in names for part in compared)
@@ -135,7 +135,3 @@ def _is_readable(value: Any) -> bool:
 
 def _is_in_backward() -> bool:
     return "transpose(" in str(internals.source_info_util._source_info_context.context.name_stack)
-
-
-def _stack_in(traceback: Any) -> Any:
-    return place_of(traceback).stack

@@ -10,7 +10,7 @@ import numpy as np
 
 from miscast.frameworks.jax import facts
 from miscast.frameworks.jax.internals import core, is_part_of_jax, scan_counts
-from miscast.frameworks.jax.stacks import place_of
+from miscast.frameworks.jax.stacks import stack_in
 from miscast.frameworks.replay.program import Branch, Kind, Lookup, Node, Program, Scan, Slot, Stack, While, joined
 from miscast.model import dtypes
 
@@ -50,7 +50,7 @@ def program_of(closed: Any, name: str, given: Sequence[Any], is_backward: bool) 
     names = closed.jaxpr.debug_info.arg_names or [""] * len(given)
     for slot, argument, value in zip(program.inputs, names, given, strict=False):
         slot.name = "" if is_part_of_jax(closed.jaxpr) else argument
-        slot.made_at = partial(_made_at, getattr(value, "traceback", None))
+        slot.made_at = partial(stack_in, getattr(value, "traceback", None))
     return program
 
 
@@ -75,7 +75,7 @@ def _inline(program: Program, closed: Any, inputs: Sequence[Slot], outer: _Conte
     slots = dict(zip(jaxpr.invars, inputs, strict=True))
     for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False):
         slots[variable] = _slot(variable, value)
-        slots[variable].made_at = partial(_made_at, getattr(value, "traceback", None))
+        slots[variable].made_at = partial(stack_in, getattr(value, "traceback", None))
 
     def read(atom: Any) -> Slot:
         return _slot(atom, np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, core.Literal) else slots[atom]
@@ -215,8 +215,4 @@ def _slot(variable: Any, constant: Any = None) -> Slot:
 
 
 def _place(traceback: Any, outer: Callable[[], Stack]) -> Stack:
-    return joined(place_of(traceback).stack, outer())
-
-
-def _made_at(traceback: Any) -> Stack:
-    return place_of(traceback).stack
+    return joined(stack_in(traceback), outer())

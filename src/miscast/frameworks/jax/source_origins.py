@@ -119,7 +119,7 @@ class Search:
         bound = definitions.binding_of(code.text, code)
         if not isinstance(bound, definitions.Binding):
             return False
-        scope = bound.target.function or code.at(code.file.tree)
+        scope = bound.target.scope
         for frame in self.frames:
             function = frame.frame.f_code
             is_home = bound.target.scope_name in ("", function.co_qualname)

@@ -60,3 +60,7 @@ def place_of(traceback: Any) -> Place:
         code.co_name in ("call", "__call__") and "jax" not in PurePath(code.co_filename).parts for code, _ in before
     )
     return Place(tuple(span_of(Site(code, offset, None)) for code, offset in users[:MAX_CALLERS]), in_layer)
+
+
+def stack_in(traceback: Any) -> tuple[Span, ...]:
+    return place_of(traceback).stack

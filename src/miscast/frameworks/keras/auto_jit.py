@@ -5,7 +5,6 @@ gives other numbers. So a step runs as it does under python, and is only put to 
 """
 
 import inspect
-import linecache
 import os
 import re
 from collections.abc import Iterator
@@ -27,7 +26,8 @@ from miscast.model.evidence import Evidence
 from miscast.model.facts import XlaUnsupported
 from miscast.model.places import Span
 from miscast.source.frames import live_frames, user_stack
-from miscast.source.ownership import IS_USER_FILE, absolute_path
+from miscast.source.ownership import IS_USER_FILE
+from miscast.source.positions import line_of
 
 # XLA's words, and what it then needs. They come from its front end, which is the same for every device.
 _REFUSALS = {
@@ -128,19 +128,13 @@ def _refuse(refusal: re.Match[str], graph: Any, compiled: Span | None) -> None:
         alike = [each for each in graph.get_operations() if each.type in (kind, f"Stateless{kind}")]
         operation = next((each for each in alike if each.name == node), next(iter(alike), None))
         calls = reversed(list(operation.traceback or ())) if operation else ()
-        made = next((_line_of(call) for call in calls if IS_USER_FILE[call.filename]), None)
+        made = next((line_of(call) for call in calls if IS_USER_FILE[call.filename]), None)
         stack = (*filter(None, [made]), *user_stack(live_frames()))
         found = XlaUnsupported(compiled, _REFUSALS[refusal.re.pattern])
         evidence = Evidence(found, kind, stack, message=refusal[0], framework="tensorflow")
         repair = active.host.judge(evidence, error)
     if repair is None:
         raise error
-
-
-def _line_of(call: Any) -> Span:
-    text = linecache.getline(call.filename, call.lineno).rstrip()
-    start = len(text) - len(text.lstrip()) + 1
-    return Span(absolute_path(call.filename), call.lineno, start, call.lineno, len(text) + 1, call.name)
 
 
 def _failure_of(plain: Any, data: Any) -> str | None:

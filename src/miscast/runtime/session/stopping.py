@@ -5,14 +5,14 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from miscast.runtime.interpreter.exits import exit_at_once
+from miscast.runtime.records import marks
 
 GRACE_SECONDS = 5
 """For `finally` blocks, exit handlers and the other processes. What is still running then waits in vain."""
 _POLL_SECONDS = 0.25
-_MARK = "stopped"
 
 _stopped_pid: int | None = None
 
@@ -23,8 +23,7 @@ def begin(folder: str) -> None:
     from miscast.source.frames import live_frames
     from miscast.source.handlers import is_caught
 
-    with suppress(OSError):
-        os.mkdir(os.path.join(folder, _MARK))
+    marks.leave(folder, marks.STOPPED)
     was_ignored, _stopped_pid = _stopped_pid == os.getpid(), os.getpid()
     is_main = threading.current_thread() is threading.main_thread()
     if was_ignored or not is_main or is_caught(SystemExit, live_frames()):
@@ -37,7 +36,7 @@ def ending_after_a_stop(folder: str) -> Iterator[None]:
     running = [True]
 
     def watch() -> None:
-        while running and not os.path.exists(os.path.join(folder, _MARK)):
+        while running and not marks.has(folder, marks.STOPPED):
             time.sleep(_POLL_SECONDS)
         time.sleep(GRACE_SECONDS)
         if running:

@@ -4,7 +4,6 @@ So a graph break fails as it would, and any other fault keeps its names and orig
 `fullgraph` a program survives one, so nothing is traced. All use of Dynamo's private API for this is here.
 """
 
-import linecache
 import logging
 import re
 import warnings
@@ -28,8 +27,8 @@ from miscast.frameworks.pytorch.intercept import dynamo
 from miscast.frameworks.pytorch.virtual import gaps
 from miscast.frameworks.pytorch.virtual.device.devices import device_named, is_gpu
 from miscast.model.facts import OperationFailed
-from miscast.model.places import Span
-from miscast.source.ownership import IS_USER_FILE, absolute_path, is_miscast_file
+from miscast.source.ownership import IS_USER_FILE, is_miscast_file
+from miscast.source.positions import line_of
 
 Traces = dict[object, set[object]]
 """By a function's code or a module's class, the kinds of call that were traced."""
@@ -100,15 +99,8 @@ def _cause(error: Exception, stack: list[FrameSummary]) -> OperationFailed:
         "the graph breaks here, which `fullgraph=True` forbids",
         kind and re.sub(r"^[A-Z](?=[a-z]+\b)", lambda first: first[0].lower(), kind),
         advice="rewrite this so that it can be traced, move it out of the compiled code, or drop `fullgraph=True`",
-        inside=tuple(_line_of(frame) for frame in reversed(stack) if IS_USER_FILE[frame.filename] and frame.lineno),
+        inside=tuple(line_of(frame) for frame in reversed(stack) if IS_USER_FILE[frame.filename] and frame.lineno),
     )
-
-
-def _line_of(frame: FrameSummary) -> Span:
-    number = frame.lineno or 1
-    line = linecache.getline(frame.filename, number).rstrip()
-    indent = len(line) - len(line.lstrip())
-    return Span(absolute_path(frame.filename), number, indent + 1, number, len(line) + 1, frame.name)
 
 
 def _call(function: Function, args: Args, kwargs: Kwargs) -> Any:
