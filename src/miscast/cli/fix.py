@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from dataclasses import replace
-from types import FrameType
 
 from miscast.cli import statuses
 from miscast.cli.options import Options
@@ -17,7 +16,7 @@ from miscast.model import made_up
 from miscast.model.findings import Report
 from miscast.report.text_format import counted
 from miscast.runtime.interpreter.exits import die_by
-from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS
+from miscast.runtime.interpreter.signals import FORWARDED_SIGNALS, handled_by
 from miscast.runtime.program import UsageError
 from miscast.runtime.trial.starting import Launch
 from miscast.source.edits import EditError
@@ -35,13 +34,14 @@ def fix(options: Options, outputs: Outputs, launch: Launch | None = None) -> int
 
         kernel.publish(options.program.target)
     trials = Trials(options.program, options.settings, launch, options.keep_outputs)
+    heeded = [number for number in FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    with handled_by(_interrupt, heeded):
+        return _search(trials, options, outputs)
+
+
+def _search(trials: Trials, options: Options, outputs: Outputs) -> int:
     progress = outputs.say if options.format == "text" or options.output else lambda message: None
     search = Search(trials.run, progress, unsafe=options.unsafe)
-    previous = {
-        number: signal.signal(number, _interrupt)
-        for number in FORWARDED_SIGNALS
-        if signal.getsignal(number) != signal.SIG_IGN
-    }
     try:
         progress(
             f"the program will run once to find faults, then usually three times to prove a patch ({MAX_RUNS} at most)"
@@ -60,11 +60,9 @@ def fix(options: Options, outputs: Outputs, launch: Launch | None = None) -> int
         return die_by(interruption.args[0])
     finally:
         trials.close()
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
+def _interrupt(number: int) -> None:
     _ignore_signals()  # a second Ctrl-C must not stop the trial from being cleared away
     raise _Interrupted(number)
 

@@ -1,8 +1,7 @@
 """The conversion to write, for advice that has no source to edit."""
 
-from miscast.model.methods import DTYPE_OF_METHOD
+from miscast.model.methods import METHOD_FOR
 
-_METHODS = {dtype: method for method, dtype in DTYPE_OF_METHOD.items()}
 _CASTS = {
     "torch": "`x.to({})`",
     "tensorflow": "`tf.cast(x, {})`",
@@ -24,8 +23,8 @@ def cast_to(dtype: str, framework: str | None) -> str:
         return "`tf.strings.as_string(x)`"
     names = {"torch": f"torch.{dtype}", "tensorflow": f"tf.{dtype}", "jax": f"jnp.{dtype.replace('bool', 'bool_')}"}
     spellings = {name: cast.format(names.get(name, f'"{dtype}"')) for name, cast in _CASTS.items()}
-    if dtype in _METHODS:
-        spellings["torch"] = f"`x.{_METHODS[dtype]}()`"
+    if dtype in METHOD_FOR:
+        spellings["torch"] = f"`x.{METHOD_FOR[dtype]}()`"
     return _chosen(spellings, framework)
 
 

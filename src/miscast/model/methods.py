@@ -15,5 +15,6 @@ DTYPE_OF_METHOD = {
     "cfloat": "complex64",
     "cdouble": "complex128",
 }
+METHOD_FOR = {dtype: method for method, dtype in DTYPE_OF_METHOD.items()}
 CASTS = frozenset({*DTYPE_OF_METHOD, "to", "type", "type_as"})
 CONVERSIONS = CASTS | {"cuda", "cpu"}

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from miscast.model import dtypes
-from miscast.model.methods import DTYPE_OF_METHOD
+from miscast.model.methods import DTYPE_OF_METHOD, METHOD_FOR
 from miscast.source import rewrites
 from miscast.source.files import Code, SourceFile
 from miscast.source.rewrites import Edits
@@ -20,7 +20,6 @@ from miscast.source.syntax import (
     spelled,
 )
 
-_METHOD_FOR = {dtype: method for method, dtype in DTYPE_OF_METHOD.items()}
 _NUMPY_ALIASES = {
     "float": "float64",
     "double": "float64",
@@ -106,8 +105,8 @@ def correct(declaration: Declaration, dtype: str, variable: str | None = None) -
     if is_numpy and (dtype == "bfloat16" or variable):
         return ()
     if _LEGACY_TYPE.fullmatch(last):
-        is_possible = dtype in _METHOD_FOR and not dtypes.is_complex(dtype) and dot and not variable
-        legacy = _METHOD_FOR.get(dtype, "").capitalize().replace("Bf", "BF")
+        is_possible = dtype in METHOD_FOR and not dtypes.is_complex(dtype) and dot and not variable
+        legacy = METHOD_FOR.get(dtype, "").capitalize().replace("Bf", "BF")
         return rewrites.replace_with(spelling, f"{prefix}.{legacy}Tensor") if is_possible else ()
     if variable:
         return rewrites.replace_with(spelling, variable) if argument else ()
@@ -117,7 +116,7 @@ def correct(declaration: Declaration, dtype: str, variable: str | None = None) -
         return rewrites.replace_with(spelling, "bool")
     if full and dot and declaration.dtype:
         is_short = last in DTYPE_OF_METHOD and full.startswith("torch.") and dtype in ("float32", "int64")
-        return rewrites.replace_with(spelling, f"{prefix}.{_METHOD_FOR[dtype] if is_short else dtype}")
+        return rewrites.replace_with(spelling, f"{prefix}.{METHOD_FOR[dtype] if is_short else dtype}")
     written = (spelled(call.file, f"numpy.{dtype}") or f'"{dtype}"') if is_numpy else literal(call.file, dtype)
     return rewrites.replace_with(spelling, written) if written else ()
 
@@ -132,8 +131,8 @@ def literal(file: SourceFile, dtype: str, framework: str = "torch") -> str | Non
 
 
 def torch_cast(file: SourceFile, dtype: str, variable: str | None = None) -> str | None:
-    if variable is None and dtype in _METHOD_FOR:
-        return f".{_METHOD_FOR[dtype]}()"
+    if variable is None and dtype in METHOD_FOR:
+        return f".{METHOD_FOR[dtype]}()"
     written = variable or literal(file, dtype)
     return written and f".to({written})"
 
