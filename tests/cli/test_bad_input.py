@@ -121,3 +121,9 @@ def test_an_option_after_the_script_gets_the_right_command(bare_miscast, write, 
 def test_an_earlier_answer_is_replaced(bare_miscast, tmp_path, words):
     np.save(tmp_path / "a.npy", np.ones(1))
     assert [bare_miscast(*words, "--output", "out.txt").status for _ in "12"] == [0, 0]
+
+
+def test_the_suggested_fix_keeps_one_gpu_that_was_chosen(scripted, write):
+    write("main.py", "from faults import check; check('bad')")
+    outcome = scripted("run", "--gpus", "1", "main.py", fixes={"bad": [("'bad'", "'good'")]})
+    assert "`miscast fix --gpus 1 main.py`" in outcome.stderr

@@ -47,7 +47,7 @@ def fix_command(program: Program, settings: Settings) -> str:
         words += ["--card", settings.card_name]
     if settings.memory:
         words += ["--memory", size_flag(settings.memory)]
-    if settings.gpus != 1:
+    if settings.chosen_gpus:
         words += ["--gpus", str(settings.gpus)]
     if settings.stand_ins:
         words += ["--stand-in", ",".join(settings.stand_ins)]

@@ -4,6 +4,7 @@
 """
 
 import ast
+import os
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache
@@ -26,7 +27,7 @@ class Index:
         self._reads: dict[str, list[Code]] = defaultdict(list)
         self._definitions: dict[str, list[Code]] = defaultdict(list)
         self.stores_for, self._variables = cache(self._stores_for), cache(self._by_home)
-        self._modules = {part for file in self.files for part in file.path.removesuffix(".py").split("/")[-2:]}
+        self._modules = {part for file in self.files for part in file.path.removesuffix(".py").split(os.sep)[-2:]}
         for code in self.walk():
             if isinstance(code.node, FunctionNode | ast.ClassDef):
                 self._definitions[code.node.name].append(code)

@@ -23,7 +23,7 @@ def is_shown_unasked() -> bool:
 
 
 def gpu_count() -> int:
-    """CUDA_VISIBLE_DEVICES is written for the machine that the program is meant for, so the GPUs it names all exist."""
+    """`--gpus`, or as many as CUDA_VISIBLE_DEVICES names if that is fewer."""
     count, visible = active.host.settings.gpus, os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return count
