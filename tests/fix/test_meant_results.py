@@ -32,6 +32,13 @@ model[1] = torch.nn.Linear(1, 1)
 model(torch.ones(2, device=device)).backward()
 optimizer.step()
 """
+HELPER = """
+def prepare(x):
+    return {scaled}
+layer, raw = torch.nn.Linear(2, 1), torch.from_numpy(np.ones(2))
+print(layer(prepare(raw)))
+print(layer(raw))
+"""
 # The program, and the lines that the patch adds.
 PROGRAMS = {
     "an array that is kept as a view of the tensor": (
@@ -228,6 +235,26 @@ PROGRAMS = {
     "data that was widened on purpose": (
         "x = torch.rand(2).double()\nprint(torch.eye(2) @ x)",
         ["print(torch.eye(2, dtype=torch.float64) @ x)"],
+    ),
+    "labels in the place of scores": (
+        "print(F.binary_cross_entropy(torch.tensor([1, 0]), torch.rand(2, requires_grad=True)))",
+        [],
+    ),
+    "classes in the place of probabilities": (
+        "print(F.binary_cross_entropy_with_logits(torch.rand(2), torch.tensor([2, 0])))",
+        [],
+    ),
+    "data that misses the helper of the other calls": (HELPER.format(scaled="(x - 3).float()"), []),
+    "data that misses a helper which only casts": (HELPER.format(scaled="x.float()"), ["print(layer(raw.float()))"]),
+    "a quotient that is thrown away": ("x = torch.arange(2)\nx.div(9)\nprint(torch.nn.Linear(2, 1)(x))", []),
+    "positions in the place of values": ("_, best = torch.rand(2, 3).max(1)\nprint(best.mean())", []),
+    "ids that miss their embedding": (
+        "table = torch.nn.Embedding(9, 2)\nprint(torch.nn.Linear(2, 1)(torch.arange(2)))",
+        [],
+    ),
+    "samples in half precision that are squared": (
+        "sound = torch.from_numpy(np.frombuffer(bytearray(4), 'e'))\nprint(torch.nn.Linear(2, 1)(sound.pow(2)))",
+        ["sound = torch.from_numpy(np.frombuffer(bytearray(4), 'e')).float()"],
     ),
     "a precision that is a setting": (
         "dtype = torch.float64 if sys.argv[1:] else torch.float32\nnet.to(dtype)\n"

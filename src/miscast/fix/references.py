@@ -49,11 +49,11 @@ def weigh(before: Trial, after: Trial, steps: Sequence[Step], repeat: Callable[[
     )
 
 
-def loss_before(reference: Trial, early: Trial, repeat: Callable[[], Trial]) -> str | None:
+def loss_before(reference: Trial, early: Trial, dtype: str, repeat: Callable[[], Trial]) -> str | None:
     """What changes if a value is a float from the start. Nothing is known if the program cannot take one there."""
     if not is_whole(early):
         return None
-    comparison = Comparison(reference.results, early.results, ("float32",), is_whole=False)
+    comparison = Comparison(reference.results, early.results, ("float32", dtype), is_whole=False)
     difference = comparison.of_values()
     is_steady = difference and not Comparison(reference.results, repeat().results, is_whole=False).of_values()
     return difference.reason if difference and is_steady else None

@@ -52,7 +52,7 @@ def loss_behind(best: Progress, step: Step, runs: Runs) -> str | None:
     except EditError:  # as for a file that may not be edited
         return None
     early = runs.of(patch, f"checking that nothing was lost in {fault.got} before the fault")
-    change = references.loss_before(before, early, partial(runs.repeat, before.patch))
+    change = references.loss_before(before, early, fault.got or "", partial(runs.repeat, before.patch))
     return change and f"it would hide what {fault.got} has already lost. As a float from the start {change}"
 
 

@@ -28,12 +28,13 @@ def before_any_loss(cast: Cast) -> Edits:
     if operand.dtype == "float32" and cast.dtype in ("float64", "int64"):
         return _of_rounded_data(cast)
     is_whole = operand.dtype == "bool" or dtypes.is_integer(operand.dtype)
-    if use is None or not (is_whole and dtypes.is_float(cast.dtype)):
+    if use is None or not ((is_whole and dtypes.is_float(cast.dtype)) or _is_stored_in_half(cast)):
         return ()
     if filled := _filled_with_any_number(cast):
         return spelling.cast(filled, cast.dtype, None, cast.evidence.framework)
     # float32 would itself round large integers, but it is all that JAX has by default.
-    dtype = "float32" if operand.dtype in _NARROW or cast.evidence.framework == "jax" else "float64"
+    is_narrow = operand.dtype in _NARROW or not is_whole
+    dtype = "float32" if is_narrow or cast.evidence.framework == "jax" else "float64"
     if declared := _of_declarations(cast, use, dtype):
         return declared
     made = cast.origin.code if cast.origin and cast.origin.is_written_out else None
@@ -56,7 +57,13 @@ def _of_rounded_data(cast: Cast) -> Edits:
 
 def may_lose_on_other_data(cast: Cast) -> bool:
     """Then the early cast is itself the better edit, even if this run's values lost nothing."""
-    return cast.operand.dtype in _NARROW[1:] or _filled_with_any_number(cast) is not None
+    return cast.operand.dtype in _NARROW[1:] or _is_stored_in_half(cast) or _filled_with_any_number(cast) is not None
+
+
+def _is_stored_in_half(cast: Cast) -> bool:
+    """Data that is kept small on disk, and whose squares and sums soon overflow."""
+    is_data = cast.origin is not None and cast.origin.step.how is How.CONVERTED
+    return is_data and (cast.operand.dtype, cast.dtype) == ("float16", "float32")
 
 
 def _filled_with_any_number(cast: Cast) -> Code | None:

@@ -11,7 +11,7 @@ from miscast.model.findings import Fix, Grade
 from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.model.places import Edit
-from miscast.rules.edits import callers, masks, siblings
+from miscast.rules.edits import callers, masks, missed_steps
 from miscast.rules.edits.casts import Cast
 from miscast.rules.shared import remedies, routes, spelling, wording
 from miscast.source import downstream, rewrites
@@ -24,6 +24,7 @@ _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _TAKING_COUNTS = ("range", "arange", "view", "reshape", "narrow", "split", "pack_padded_sequence", "ctc_loss")
+_LOSSES_OF_CLASSES = ("cross_entropy", "nll_loss", "kl_div")
 _INTEGER_MEANS = ("tensorflow.reduce_mean", "tensorflow.math.reduce_mean")
 
 
@@ -40,7 +41,7 @@ def behind(cast: Cast) -> HiddenBug | None:
         explanation = "it looks like a counter, a key or data, which would be trained if it were a float"
         return HiddenBug(explanation, "keep it out of the argument that is differentiated, or pass `allow_int=True`")
     checks = (
-        _wrong_variable,
+        _unfit_for_the_loss,
         _mask_or_indices,
         _flags_as_a_bias,
         _opposite_mask,
@@ -51,6 +52,7 @@ def behind(cast: Cast) -> HiddenBug | None:
         _unscaled_pixels,
         _other_division,
         _lossy,
+        _missed_step,
     )
     return next((bug for check in checks if (bug := check(cast))), None)
 
@@ -63,14 +65,27 @@ def floor_division(cast: Cast, grade: Grade) -> Iterator[Fix]:
         yield Fix("divide with `//`, which keeps integers", _with_operator(code, "/", "//"), grade)
 
 
-def _wrong_variable(cast: Cast) -> HiddenBug | None:
-    if (found := siblings.unread_copy(cast)) is None:
+def _missed_step(cast: Cast) -> HiddenBug | None:
+    if (step := missed_steps.before(cast)) is None:
         return None
-    given, copy = found
-    fixes = [Fix(f"use `{copy}`", rewrites.replace_with(given, copy)), *_unsafe(cast.at_use())]
-    explanation = f"`{copy}` is computed from `{given.text}`, is {cast.dtype}, and is never read"
-    is_harmless = remedies.loss_in(cast.operand, cast.dtype) is None
-    return HiddenBug(explanation, f"use `{copy}` if it was meant, or else remove it", fixes, is_harmless)
+    fixes = [Fix(step.advice, step.edits), *_unsafe(cast.at_use())]
+    return HiddenBug(step.explanation, step.advice, [fix for fix in fixes if fix.edits], is_harmless_now=True)
+
+
+def _unfit_for_the_loss(cast: Cast) -> HiddenBug | None:
+    """A classifier's loss takes scores first, and floats as its target only if they are probabilities."""
+    operand, values = cast.operand, cast.operand.values
+    is_of_classes = any(name in cast.evidence.operation for name in _LOSSES_OF_CLASSES)
+    if not is_of_classes or dtypes.is_float(operand.dtype) or not dtypes.is_float(cast.dtype):
+        return None
+    if operand.parameter == "input":
+        explanation = "a loss takes the model's scores first, and these are labels or decisions, with no gradient"
+        return HiddenBug(explanation, "give the model's output first, and the labels second", _unsafe(cast.at_use()))
+    if operand.parameter == "target" and values is not None and not values.binary and operand.dtype != "uint8":
+        explanation = f"its values run from {values.lowest:.0f} to {values.highest:.0f}, and as floats they would be "
+        advice = "give targets between 0 and 1, or class indices without the axis of the classes"
+        return HiddenBug(f"{explanation}taken for probabilities", advice, _unsafe(cast.at_use()), True)
+    return None
 
 
 def _unsafe(fixes: Iterable[Fix]) -> list[Fix]:
