@@ -179,3 +179,32 @@ def test_lines_are_no_longer_followed_when_python_empties_its_modules(write):
     path = write("a.py", program)
     command = [sys.executable, "-m", "miscast", "run", "--max-steps", "1", path.name]
     assert subprocess.run(command, cwd=path.parent, capture_output=True, text=True, check=True).stdout == "None\n"
+
+
+def test_a_library_is_traced_where_it_may_call_the_users_methods(check, write):
+    write("transformers/__init__.py", "")
+    write(
+        "transformers/tokenization_utils_base.py",
+        """
+        class PreTrainedTokenizerBase:
+            def __call__(self):
+                return self.tokenize()
+            def tokenize(self):
+                return 1
+        """,
+    )
+    program = """
+        import torch
+        from transformers.tokenization_utils_base import PreTrainedTokenizerBase
+        class Own(PreTrainedTokenizerBase):
+            def tokenize(self):
+                return torch.ones(1)
+        def never():
+            return torch.ones(1)  # missed
+        PreTrainedTokenizerBase()(), Own()()
+        for batch in torch.utils.data.DataLoader(torch.ones(9, 2)):
+            torch.nn.functional.relu(batch)
+            batch.cos()
+        """
+    write("pyproject.toml", '[tool.miscast]\nlibrary-paths = ["transformers"]')
+    check(program, "--dry", "--max-batches", "2")

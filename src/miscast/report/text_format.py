@@ -168,9 +168,10 @@ def gaps(report: Report, start: str) -> list[Line]:
     for span in map(in_cell, report.unreached):
         groups.setdefault((span.file, span.function), []).append(span)
     names = []
+    shown = {file: shown_path(file, start) for file in {file for file, _ in groups}}
     for (file, function), spans in groups.items():
         lines = [f"{span.line}" + (f"-{span.end_line}" if span.end_line > span.line else "") for span in spans]
-        place = f"{shown_path(file, start)}:{_listing(lines, MAX_LISTED_GAPS)}"
+        place = f"{shown[file]}:{_listing(lines, MAX_LISTED_GAPS)}"
         names.append(f"`{function.replace('.<locals>', '')}` ({place})" if function else place)
     return [[("not reached", COLOURS["note"]), (f": {_listing(names, MAX_LISTED_GAPS, '; ')}", "")]] if names else []
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from miscast.frameworks.common import active
+from miscast.frameworks.common import active, line_tracing
 
 
 class _State(threading.local):
@@ -17,9 +17,12 @@ state = _State()
 @contextmanager
 def investigating() -> Iterator[None]:
     was_busy, state.busy = state.busy, True
+    hook = line_tracing.pause()
     try:
         yield
     except Exception as error:
         active.host.internal_error(error)
     finally:
         state.busy = was_busy
+        if hook is not None:
+            line_tracing.set_trace(hook)

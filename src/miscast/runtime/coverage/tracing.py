@@ -13,6 +13,7 @@ from typing import Any
 
 from miscast.frameworks.common.line_tracing import Hook, get_trace, set_trace
 from miscast.frameworks.common.patches import Patches
+from miscast.runtime.coverage import rests
 from miscast.runtime.coverage.recorder import Recorder
 
 _Trace = Callable[[FrameType, str, Any], Any]
@@ -27,6 +28,7 @@ def follow(recorder: Recorder, running: list[FrameType]) -> None:
     patches.wrap(vars(_bootstrap)["_ModuleLockManager"], "__exit__", tracer.leave_import)
     # Programs ask this to learn whether they are being debugged.
     patches.wrap(sys, "gettrace", lambda get: None if isinstance(get(), Hook) else get())
+    rests.install()
     threading.settrace(tracer.enter_thread)
     for frame in running:
         frame.f_trace = tracer.tracer_of(frame.f_code)

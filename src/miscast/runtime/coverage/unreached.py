@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 from zlib import crc32
 
+from miscast.frameworks.common import collector
 from miscast.model.places import Span
 from miscast.runtime.records.events import Blind, Event, Ran, Traced
 from miscast.runtime.records.journal import GAP
@@ -17,6 +18,7 @@ def checksum(path: str) -> int:
     return crc32("".join(linecache.getlines(path)).encode(errors="replace"))
 
 
+@collector.paused()  # a large project's trees have a million nodes, and no cycle
 def unreached(
     events: Sequence[Event], frameworks: Collection[str], patched: Mapping[str, "SourceFile"] | None = None
 ) -> tuple[Span, ...]:

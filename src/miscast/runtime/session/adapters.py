@@ -1,14 +1,14 @@
 """Installs each framework's adapter as soon as the program has imported the framework."""
 
-import gc
 import os
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from miscast.frameworks.common import collector
 from miscast.runtime.interpreter.imports import own_imports
 
 if TYPE_CHECKING:
@@ -58,7 +58,8 @@ class Adapters:
         if not self.are_wanted:
             return
         module, _, name = reference.partition(":")
-        with self._guarded(), own_imports(), _without_collections():
+        # Importing an adapter makes no garbage, and a full collection of a framework's objects costs more than it does.
+        with self._guarded(), own_imports(), collector.paused():
             adapter: Adapter = getattr(import_module(module), name)(self._host)
             try:
                 adapter.install()
@@ -67,15 +68,3 @@ class Adapters:
                 raise
             self.installed.append(adapter)
         self._on_framework()
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Importing an adapter makes no garbage, and a full collection of a framework's objects costs more than it does."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

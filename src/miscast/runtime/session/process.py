@@ -7,6 +7,7 @@ from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
+from miscast.frameworks.common import collector
 from miscast.frameworks.common.patches import Patches
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.quick_import import QuickImport
@@ -41,6 +42,8 @@ def watch(plan: Plan, *, reports: bool = False) -> Session:
     hook_errors(session, Patches())
     child_endings.Children(session).watch()
     QuickImport("torch", partial(marks.leave, plan.folder, marks.IMPORTS_TORCH)).install()
+    if plan.settings.dry:
+        collector.freeze_opening_imports()
     session.start()
     return session
 

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from miscast.frameworks.common import collector
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.dispatch import Layer
 from miscast.frameworks.pytorch.dry import collectives, flex_attention, refusals, specials, storages
@@ -16,8 +20,14 @@ def install(patches: Patches, layer: Layer, disclosure: Disclosure) -> None:
     refusals.install(patches)
     engine = Engine(disclosure, _special_for, layer.look_inside)
     collectives.install(patches, engine)
+    patches.on_undo(register_module_parameter_registration_hook(_note_parameter).remove)
     layer.compute = engine.compute
     layer.switch_on(patches)
+
+
+def _note_parameter(*_: object) -> None:
+    if not torch.compiler.is_dynamo_compiling():
+        collector.note_data()
 
 
 def _special_for(operator: Any) -> Special | None:

@@ -4,7 +4,7 @@ import sys
 import threading
 import warnings
 from functools import partial
-from types import BuiltinFunctionType, FrameType, MethodDescriptorType, WrapperDescriptorType
+from types import BuiltinFunctionType, FrameType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
 import torch
@@ -32,7 +32,9 @@ from miscast.frameworks.pytorch.intercept import (
 from miscast.frameworks.pytorch.virtual.api import properties
 from miscast.frameworks.pytorch.virtual.backend import VirtualBackend
 
-_NATIVE = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
+_NATIVE = (BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType)
+_PLAIN_MODULES = ("torch._tensor", "torch.functional", "torch.nn.functional", "torch.nn.init")
+_CALLING_BACK = ("backward", "__deepcopy__", "__reduce_ex__", "triplet_margin_with_distance_loss")
 
 
 class _Handlers(dict[Function, Handler]):
@@ -44,10 +46,7 @@ class _Handlers(dict[Function, Handler]):
             self._special[Tensor.__dlpack__] = backend.capsules.export
 
     def __missing__(self, func: Function) -> Handler:
-        handler = self._observer.observed(func, self._special.get(func) or self._by_name(func))
-        if active.host.settings.dry and isinstance(func, _NATIVE) and handler is not call_through:
-            handler = partial(_untraced, handler)
-        self[func] = handler
+        handler = self[func] = self._observer.observed(func, self._special.get(func) or self._by_name(func))
         return handler
 
     def _by_name(self, func: Function) -> Handler:
@@ -62,14 +61,28 @@ class _Handlers(dict[Function, Handler]):
         return operators.handler(self._backend, name)
 
 
-def _untraced(handler: Handler, func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Following lines through a handler adds half to its time. `source.untraceable` lists what it may call back."""
-    hook = line_tracing.pause()
-    try:
-        return handler(func, args, kwargs)
-    finally:
-        if hook is not None:
-            line_tracing.set_trace(hook)
+class _StaysInPyTorch(dict[Function, bool]):
+    """Whether a function runs none of the program's code, but for the callbacks that `source.untraceable` lists."""
+
+    def __missing__(self, func: Function) -> bool:
+        is_plain = getattr(func, "__module__", None) in _PLAIN_MODULES and name_of(func) not in _CALLING_BACK
+        self[func] = stays = is_plain or isinstance(func, _NATIVE)
+        return stays
+
+
+def _untraced(serve: Function) -> Function:
+    """Following lines through the mode and its handlers would double their time."""
+    stays, pause, resume = _StaysInPyTorch(), line_tracing.pause, line_tracing.set_trace
+
+    def __torch_function__(mode: Any, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        hook = pause() if stays[func] else None
+        try:
+            return serve(mode, func, types, args, kwargs)
+        finally:
+            if hook is not None:
+                resume(hook)
+
+    return __torch_function__
 
 
 def install(patches: Patches, backend: Backend, observer: Observer) -> None:
@@ -81,6 +94,8 @@ def install(patches: Patches, backend: Backend, observer: Observer) -> None:
     patches.set(threading.Thread, "_bootstrap_inner", modestack.watching(bootstrap))
     handlers, overrides = _Handlers(backend, observer), modestack.HasOwnOverride()
     patches.set_all(modestack.ours, handlers=handlers, failed=observer.failed, has_own_override=overrides)
+    if active.host.settings.dry and sys.version_info < (3, 12):
+        patches.set(modestack.WatchMode, "__torch_function__", _untraced(modestack.WatchMode.__torch_function__))
     usual = vars(torch.nn.functional)["handle_torch_function"]
     patches.set(torch.nn.functional, "handle_torch_function", modestack.shortcut(usual))
     modestack.enter()

@@ -8,7 +8,7 @@ from weakref import ref
 
 import torch
 
-from miscast.frameworks.common import active
+from miscast.frameworks.common import active, collector
 from miscast.frameworks.common.lineage import Link
 from miscast.frameworks.pytorch.virtual.device.profiles import DeviceProfile
 from miscast.frameworks.pytorch.virtual.memory.allocator import Allocator, Block
@@ -120,6 +120,7 @@ class Ledger:
 
     def gpu(self, name: str) -> Gpu:
         if name not in self.gpus:
+            collector.note_data()
             configuration = self._configuration or self._adopt(from_environment())
             gpu = self.gpus.setdefault(name, Gpu(name, self._profile, self.history))
             gpu.allocator.configure(configuration)
