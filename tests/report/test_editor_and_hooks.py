@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import yaml
@@ -47,6 +49,13 @@ def test_the_editors_task_finds_each_fault(miscast, write):
         ["my train.py", "4", "warning", "discarded-conversion"],
         ["my train.py", "5", "error", "device-mismatch"],
     ]
+
+
+def test_a_finding_begins_its_line_after_one_that_the_program_left_unfinished(write):
+    path = write("train.py", "import torch\nprint('step 1', end='')\ntorch.ones(2).cuda() + torch.ones(2)\n")
+    command = [sys.executable, "-m", "miscast", "run", "--format", "concise", path.name]
+    screen = subprocess.run(command, cwd=path.parent, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert "step 1\ntrain.py:3:" in screen.stdout
 
 
 def test_the_hook_fails_on_a_fault_and_may_write_over_its_own_output(miscast, write):

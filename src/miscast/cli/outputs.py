@@ -57,6 +57,8 @@ class Outputs:
             if self._output and self._save(self._output, text):
                 return written
             flush_streams()
+            if self._format == "concise" and report.findings and not self._stdout and _shares_a_screen():
+                text = "\n" + text  # an editor would take a line that the program left unfinished for part of the path
             with suppress(OSError):
                 print(text, end="", file=self._stdout or self._terminal(), flush=True)
         else:
@@ -79,6 +81,12 @@ class Outputs:
 
     def _terminal(self) -> TextIO:
         return usable_stderr(self._stderr, self._encoding)
+
+
+def _shares_a_screen() -> bool:
+    with suppress(OSError):
+        return os.path.sameopenfile(1, 2)
+    return False
 
 
 def save(path: str, text: str | bytes) -> str | None:
