@@ -39,6 +39,18 @@ layer, raw = torch.nn.Linear(2, 1), torch.from_numpy(np.ones(2))
 print(layer(prepare(raw)))
 print(layer(raw))
 """
+MODULE = """
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 2)
+        self.held = {held}
+    def forward(self, x):
+        return self.layer(x) + self.held
+model = Model().to(device)
+model(torch.ones(2, device=device)).sum().backward()
+torch.optim.SGD(model.parameters(), 0.1).step()
+"""
 # The program, and the lines that the patch adds.
 PROGRAMS = {
     "an array that is kept as a view of the tensor": (
@@ -255,6 +267,21 @@ PROGRAMS = {
     "samples in half precision that are squared": (
         "sound = torch.from_numpy(np.frombuffer(bytearray(4), 'e'))\nprint(torch.nn.Linear(2, 1)(sound.pow(2)))",
         ["sound = torch.from_numpy(np.frombuffer(bytearray(4), 'e')).float()"],
+    ),
+    "a view of a parameter": (MODULE.format(held="self.layer.weight[0].detach()"), []),
+    "a copy of a parameter": (
+        MODULE.format(held="self.layer.weight[0].detach().clone()"),
+        ['self.register_buffer("held", self.layer.weight[0].detach().clone(), persistent=False)'],
+    ),
+    "a parameter that is scaled": (
+        MODULE.format(held="torch.nn.Parameter(torch.ones(2)) * 0.1"),
+        ["self.held = torch.nn.Parameter(torch.ones(2) * 0.1)"],
+    ),
+    "pairs of layers": (
+        MODULE.format(held="[(torch.nn.Linear(2, 2), torch.nn.ReLU()) for _ in range(2)]").replace(
+            "+ self.held", "+ self.held[0][0](x)"
+        ),
+        [],
     ),
     "a precision that is a setting": (
         "dtype = torch.float64 if sys.argv[1:] else torch.float32\nnet.to(dtype)\n"

@@ -170,6 +170,11 @@ def _unregistered(
         return _Account(where, [Note(text, where)], advice, [*registered, *moved])
     origin = origins.device_origin(evidence, culprit)
     move = Move(evidence, culprit, origin, device, anchor)
+    if gap.holds == "tensor" and uses.follows_a_parameter():
+        text = f"{attribute} was taken from a parameter once, so it is neither moved nor trained with that parameter"
+        stale = [fix.at_most(Grade.UNSAFE) for fix in move.at_use()]
+        advice = "take it from the parameter each time that it is needed"
+        return _Account(where, [Note(text, where)], advice, [*registration.scale_inside(binding), *stale])
     if gap.holds == "object" and origin is not None:
         where = origin.span
     plain = "a plain attribute" if gap.holds == "tensor" else f"a plain {container}"

@@ -97,10 +97,23 @@ class Attribute:
 
     def is_learned_and_saved(self) -> bool:
         """Whether it is a statistic that training updates, in a program that saves the model's state."""
-        writes = (use for use in self._uses if not _is_set_up(use) and _is_written(use))
+        writes = [use for use in self._uses if not _is_set_up(use) and _is_written(use)]
         tests = (each.node.test for use in writes for each in use.ancestors() if isinstance(each.node, ast.If))
         is_learned = any(dotted_name(node) == "self.training" for test in tests for node in ast.walk(test))
+        is_learned = is_learned or any(map(_is_averaged, writes))
         return is_learned and any(callee_name(code.node) == "state_dict" for code in self._program)
+
+    def follows_a_parameter(self) -> bool:
+        """Whether it is a view of a layer's weights, or computed from them with a gradient, and no snapshot."""
+
+        def leaves_them(hop: Hop) -> bool:
+            name, code = callee_name(hop.code.node), hop.code
+            is_a_view = name is None or downstream.may_share(code) or name in ("chunk", "split", "narrow", "diagonal")
+            is_a_snapshot = isinstance(code.node, ast.BinOp) and any(each in code.text for each in (".detach", ".data"))
+            return not is_a_view or is_a_snapshot or _is_a_weight(code)
+
+        hops = Sources(self._index).back_from(self._binding.value, stop=leaves_them)
+        return any(_is_a_weight(hop.code) for hop in hops if not _is_a_size(hop))
 
     def is_listed_by_hand(self) -> bool:
         """Whether the program gathers the weights itself, for an optimizer or a penalty, and they could count twice."""
@@ -213,6 +226,26 @@ def _is_written(use: Code) -> bool:
     if method == "data" and use.parent is not None:
         return _is_written(use.parent)
     return _changes_the_collection(use) or method.endswith("_")
+
+
+def _is_averaged(write: Code) -> bool:
+    """Whether the new value is a blend of the old one, as that of a running mean is."""
+    statement = write.statement
+    if isinstance(statement.node, ast.Assign):
+        value = statement.at(statement.node.value)
+        return isinstance(value.node, ast.BinOp) and write.text in value.text and "mean(" in value.text
+    return any(callee_name(code.node) in ("lerp_", "mul_", "mean") for code in statement.walk())
+
+
+def _is_a_weight(code: Code) -> bool:
+    is_of_a_layer = getattr(code.node, "attr", None) in ("weight", "bias") and code.text.count(".") > 1
+    return (is_of_a_layer and code.text.startswith("self.")) or callee_name(code.node) == "Parameter"
+
+
+def _is_a_size(hop: Hop) -> bool:
+    return any(
+        getattr(later.code.node, "attr", None) in (*downstream.SIZES, "dtype", "device") for later in hop.route()
+    )
 
 
 def _lists_weights(call: Code) -> bool:

@@ -218,15 +218,24 @@ def _other_division(cast: Cast) -> HiddenBug | None:
         fixes = [Fix("divide with `/`", _with_operator(floored, "//", "/")), *_unsafe(cast.fixes())]
         advice = "divide with `/` if the fractions matter, or else cast the quotient"
         return HiddenBug("`//` has dropped the fractions, and a cast would not restore them", advice, fixes, True)
-    is_carried = cast.evidence.framework == "jax" and cast.anchor is not None
-    divided = code_at(cast.anchor.span if cast.anchor and is_carried else cast.evidence.location)
-    if divided is None or not isinstance(divided.node, ast.BinOp if is_carried else ast.AugAssign):
-        return None
-    if cast.operand.dtype == "uint8" or not _divides(divided, ast.Div) or not _is_of_a_count(cast, divided):
+    divided = next((each for each in _true_divisions(cast) if _is_of_a_count(cast, each)), None)
+    if divided is None or cast.operand.dtype == "uint8":
         return None
     fixes = [*_unsafe(cast.fixes()), Fix("divide with `//`", _with_operator(divided, "/", "//"))]
     advice = "divide with `//` if it is to stay an integer, or else make it a float from the start"
     return HiddenBug("`/` gives floats, even of integers", advice, fixes, True)
+
+
+def _true_divisions(cast: Cast) -> list[Code]:
+    """Those whose quotient takes the place of the integers: by `/=`, or as what a JAX loop carries."""
+    if cast.evidence.framework != "jax" or cast.anchor is None:
+        update = code_at(cast.evidence.location)
+        return [update] if update and isinstance(update.node, ast.AugAssign) and _divides(update, ast.Div) else []
+    carried, made = code_at(cast.anchor.span), cast.origin.code if cast.origin else None
+    way = [carried] if carried else []
+    if carried and made and spelling.declaration_in(made):  # a bare `0` may as well start a search among floats
+        way = [hop.code for hop in Tracer(cast.evidence.stack).back_from(carried)]
+    return [code for code in way if _divides(code, ast.Div)]
 
 
 def _divides(code: Code, kind: type[ast.operator]) -> bool:

@@ -98,6 +98,18 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
                 yield Fix(f"register it as a buffer, so that it {does} with the module", edits, grade)
 
 
+def scale_inside(binding: Binding) -> Iterator[Fix]:
+    """`Parameter(x) * 0.02` is a plain tensor, and `Parameter(x * 0.02)` a parameter."""
+    product = binding.value
+    if isinstance(node := product.node, ast.BinOp) and callee_name(node.left) == "Parameter" and not binding.path:
+        made = product.at(node.left)
+        if len(given := arguments(made)) == 1 and product.text.startswith(made.text):
+            after = replace(product.span, line=made.span.end_line, column=made.span.end_column)
+            tail = product.text.removeprefix(made.text)
+            edits = (*rewrites.append(given[0], tail), Edit(after, ""))
+            yield Fix("scale it before it becomes a parameter", edits, Grade.TRAINS)
+
+
 def _may_be_rounded(held: Operand, attribute: Attribute) -> bool:
     """Whether a cast of the model would round the buffer unseen. One that this run made is seen by the comparison."""
     holder = held.holder

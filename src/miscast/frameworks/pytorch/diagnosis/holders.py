@@ -88,7 +88,8 @@ def trails_from(owner: Any, trail: Trail, seen: set[int]) -> Iterator[Trail]:
         contents = {key: value for key, value in contents.items() if key in registered or not key.startswith("_")}
     for key, value in sorted(contents.items(), key=lambda item: item[0] not in registered):
         longer = (*trail, _Edge(owner, str(key), value, key in registered))
-        is_near = sum(not edge.is_registered for edge in longer) < MAX_UNREGISTERED_DEPTH
+        is_a_layer = issubclass(type(value), Module)  # as in a list of pairs of layers
+        is_near = sum(not edge.is_registered for edge in longer) < MAX_UNREGISTERED_DEPTH + is_a_layer
         if issubclass(type(value), Tensor):
             yield longer
         elif id(value) not in seen and not issubclass(type(value), _HOLD_NO_TENSORS) and is_near:
