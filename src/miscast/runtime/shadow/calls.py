@@ -12,11 +12,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from miscast.runtime.shadow import moving
 from miscast.runtime.shadow.listings import Entry, Listing
 from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.shadow.view import Place, child, lies_in
 
 Function = Callable[..., Any]
+REDIRECTED = os.O_NOCTTY
+"""A flag that means nothing for a file. It spares an `open` whose path is already the shadow's the wait at the gate."""
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 _NAMELESS = getattr(os, "O_TMPFILE", None)
@@ -48,10 +51,10 @@ class Calls:
                 for name, how in one_path.items()
                 if hasattr(posix, name)
             },
-            **dict.fromkeys(("remove", "unlink"), partial(self._change, posix.unlink, Shadow.remove)),
-            "rmdir": partial(self._change, posix.rmdir, Shadow.remove_folder),
-            **dict.fromkeys(("rename", "replace"), partial(self._change_two, posix.rename, Shadow.rename)),
-            "link": partial(self._change_two, posix.link, Shadow.link),
+            **dict.fromkeys(("remove", "unlink"), partial(self._change, posix.unlink, moving.remove)),
+            "rmdir": partial(self._change, posix.rmdir, moving.remove_folder),
+            **dict.fromkeys(("rename", "replace"), partial(self._change_two, posix.rename, moving.rename)),
+            "link": partial(self._change_two, posix.link, moving.link),
             "open": self.open_descriptor,
             "listdir": self._listdir,
             "scandir": self._scandir,
@@ -195,7 +198,7 @@ def _open_for_writing(path: str, flags: int, mode: int) -> int:
     with suppress(OSError):
         if flags & os.O_TRUNC and posix.stat(path).st_size == 0:
             flags &= ~os.O_TRUNC
-    return posix.open(path, flags, mode)
+    return posix.open(path, flags | REDIRECTED, mode)
 
 
 def _is_bytes(path: Any) -> bool:

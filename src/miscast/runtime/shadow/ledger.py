@@ -26,9 +26,12 @@ class Ledger:
         self._reading = threading.RLock()
         self._holder = threading.local()
 
+    def create(self) -> None:
+        posix.close(posix.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+
     def note(self, fact: Fact, names: Iterable[str]) -> None:
         content = os.fsencode("".join(f"{fact}{name}\0" for name in names))
-        descriptor = posix.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        descriptor = posix.open(self._path, os.O_WRONLY | os.O_APPEND)
         try:
             while content:
                 content = content[posix.write(descriptor, content) :]

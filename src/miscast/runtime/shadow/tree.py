@@ -1,4 +1,4 @@
-"""Changes to the shadow: each makes room for what the program is about to do, or does it."""
+"""Changes to the shadow: each makes room for what the program is about to do."""
 
 import errno
 import os
@@ -7,10 +7,10 @@ import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import FileIO
 from itertools import islice
-from shutil import copyfileobj
 
+from miscast.runtime.shadow import copying
+from miscast.runtime.shadow.copying import is_plain_folder
 from miscast.runtime.shadow.ledger import Fact
 from miscast.runtime.shadow.view import (
     ABSENT,
@@ -28,7 +28,6 @@ from miscast.runtime.shadow.view import (
 
 LARGE_FOLDER = 2_000  # entries. A stand-in takes some 25 µs to make
 _NOT_OUTPUTS = ("__pycache__", "node_modules", "site-packages")
-_SPARE_BYTES = 256 << 20  # a job that runs beside the trial may need the same disk
 
 
 class Shadow(View):
@@ -40,13 +39,14 @@ class Shadow(View):
 
     def create(self) -> None:
         posix.mkdir(self.root, 0o700)
+        self.ledger.create()
         self.ledger.note(Fact.MIRRORED, ["/"])
         self.fill("/")
 
     def enter(self, path: str, *, insist: bool = False) -> str:
         """The folder to make current. A large one stays the real one, unless we `insist`."""
         place = self.locate(path)
-        if place.is_exempt or not _is_folder(place.path):
+        if place.is_exempt or not is_plain_folder(place.path):
             return place.path
         self.mirror(place.name, fill_large=False)
         if insist:
@@ -74,9 +74,9 @@ class Shadow(View):
             self.ledger.note(Fact.TAKEN, [name, *(child(name, part) for part in parts or ())])
             self.ledger.note(Fact.CUT_OFF if was_moved else Fact.MIRRORED if parts is None else Fact.FILLED, [name])
             with _same_times(self.root + os.path.dirname(name)):
-                self._drop_stand_in(name)
-                _move(draft, self.root + name)
-            _set_times(self.root + name, status)
+                self.drop_stand_in(name)
+                copying.move(draft, self.root + name)
+            copying.set_times(self.root + name, status)
 
     def fill(self, name: str) -> None:
         """Make a mirrored folder whole for native code, however large it is."""
@@ -156,56 +156,6 @@ class Shadow(View):
             raise failure(errno.EPERM, path)
         return self._take(place, path, status, keep=True)
 
-    def remove(self, path: str) -> None:
-        place = self.locate(path, follow=False)
-        if not (place.is_own or place.is_exempt):
-            if _is_folder(place.path):
-                raise failure(errno.EISDIR, path)
-            self._stand_in_for(place, path)
-        posix.unlink(place.path if place.is_exempt else self.root + place.name)
-
-    def remove_folder(self, path: str) -> None:
-        place = self.locate(path.rstrip("/") or path, follow=False)
-        if not place.is_exempt:
-            if not _is_folder(place.path):
-                raise failure(errno.ENOTDIR, path)
-            self._make_empty_folder_own(place, path)
-            self.ledger.note(Fact.CUT_OFF, [place.name])
-        posix.rmdir(place.path if place.is_exempt else self.root + place.name)
-
-    def rename(self, old_path: str, new_path: str) -> None:
-        old, new = (self.locate(path.rstrip("/") or path, follow=False) for path in (old_path, new_path))
-        is_folder = _is_folder(old.path)
-        if old.name == new.name:
-            return
-        if lies_in(new.name, old.name):
-            raise failure(errno.EINVAL, old_path)
-        if is_folder and new.is_exempt and not old.is_exempt:  # its stand-ins mean nothing there; `shutil.move` copies
-            raise failure(errno.EXDEV, old_path)
-        if peek(new.path) != ABSENT and _is_folder(new.path) != is_folder:
-            raise failure(errno.ENOTDIR if is_folder else errno.EISDIR, old_path)
-        target = self._for_replacing(new, new_path)
-        if old.is_exempt:
-            source = old.path
-        elif new.is_exempt:
-            source = self.for_metadata(old_path, follow=False)
-        else:
-            source = self._for_moving(old, old_path, is_folder=is_folder)
-        if is_folder and not new.is_exempt:  # on either side it may be a link, which does not replace a folder
-            self.ledger.note(Fact.CUT_OFF, [new.name])
-            with suppress(FileNotFoundError):
-                posix.rmdir(target)
-        _move(source, target)
-
-    def link(self, old_path: str, new_path: str) -> None:
-        old = self.locate(old_path)
-        posix.stat(old.path)
-        new = self.for_creating(new_path)
-        if old.is_own or old.is_exempt or not lies_in(new, self.root):
-            _link(self.for_metadata(old_path), new)
-        else:  # a dataset may be linked file by file, and must not be copied
-            posix.symlink(STAND_IN + old.path, new)
-
     def inward(self, target: str) -> str:
         """A link's target, such that native code which follows the link stays in the shadow."""
         if not target.startswith("/") or any(lies_in(target, folder) for folder in self.exempt):
@@ -223,7 +173,7 @@ class Shadow(View):
     def _is_own_folder(self, name: str) -> bool:
         """The ledger does not hear of what another program has removed."""
         place = self.locate(name, follow=False)
-        return place.is_own and place.name == name and peek(place.path) == NO_LINK and _is_folder(place.path)
+        return place.is_own and place.name == name and peek(place.path) == NO_LINK and is_plain_folder(place.path)
 
     def adopt(self, place: Place) -> None:
         """Give a stand-in to a real entry that has none: it came late, or lies in a large folder."""
@@ -243,32 +193,6 @@ class Shadow(View):
                 self.adopt(place)
             path = os.path.dirname(path)
 
-    def _for_moving(self, place: Place, path: str, *, is_folder: bool) -> str:
-        if not place.is_own:
-            self._stand_in_for(place, path)
-        elif is_folder:
-            self.ledger.note(Fact.CUT_OFF, self.fill_under(place.name))
-        return self.root + place.name
-
-    def _for_replacing(self, place: Place, path: str) -> str:
-        if place.is_exempt:
-            self.before_real_write(place.name)
-            return place.path
-        if peek(place.path) != ABSENT and _is_folder(place.path):
-            self._make_empty_folder_own(place, path)
-        elif not place.is_own:
-            self._mirror_parent(place, path)
-            self.ledger.note(Fact.TAKEN, [place.name])
-            if peek(place.path) == ABSENT:
-                self._drop_stand_in(place.name)
-        return self.root + place.name
-
-    def _make_empty_folder_own(self, place: Place, path: str) -> None:
-        if self.names_in(place):
-            raise failure(errno.ENOTEMPTY, path)
-        self._mirror_parent(place, path)
-        self.mirror(place.name, fill_large=True)
-
     def _take(self, place: Place, path: str, status: os.stat_result, *, keep: bool) -> str:
         """Put a file or a link of the shadow's own in place of a real one."""
         self.mirror(os.path.dirname(place.name), fill_large=self._is_near(place, path))
@@ -281,32 +205,28 @@ class Shadow(View):
                 return own
             if stat.S_ISLNK(status.st_mode):
                 posix.symlink(self.inward(posix.readlink(place.path)), draft := self._draft())
-                _move(draft, own)
+                copying.move(draft, own)
             elif keep:
                 try:
-                    _copy_file(place.path, draft := self._draft())
+                    copying.copy_file(place.path, draft := self._draft())
                 except OSError as error:
                     if error.errno in (errno.ENOSPC, errno.EDQUOT):
                         error.filename = path
                         self.on_no_room(error)
                     raise
-                _move(draft, own)
+                copying.move(draft, own)
             else:
                 if seen != ABSENT:
                     posix.unlink(own)
-                posix.close(posix.open(own, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(status.st_mode) | stat.S_IWUSR))
+                posix.close(posix.open(own, os.O_EXCL | os.O_CREAT, stat.S_IMODE(status.st_mode) | stat.S_IWUSR))
         return own
 
     def _vacancy(self, place: Place, path: str) -> str:
-        self._mirror_parent(place, path)
-        self._drop_stand_in(place.name)
+        self.mirror_parent(place, path)
+        self.drop_stand_in(place.name)
         return self.root + place.name
 
-    def _stand_in_for(self, place: Place, path: str) -> None:
-        self._mirror_parent(place, path)
-        self.adopt(place)
-
-    def _mirror_parent(self, place: Place, path: str) -> None:
+    def mirror_parent(self, place: Place, path: str) -> None:
         parent = os.path.dirname(place.name)
         self.mirror(parent, fill_large=self._is_near(place, path))
         self.ledger.catch_up()
@@ -317,7 +237,7 @@ class Shadow(View):
         """Whether native code may well come by a relative path, and so through the shadow's folders."""
         return not path.startswith("/") or lies_in(place.name, self.start)
 
-    def _drop_stand_in(self, name: str) -> None:
+    def drop_stand_in(self, name: str) -> None:
         if is_stand_in(peek(self.root + name)):
             with suppress(FileNotFoundError):
                 posix.unlink(self.root + name)
@@ -333,15 +253,7 @@ def _same_times(folder: str) -> Iterator[None]:
     try:
         yield
     finally:
-        _set_times(folder, before)
-
-
-def _set_times(path: str, status: os.stat_result) -> None:
-    posix.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def _is_folder(path: str) -> bool:
-    return stat.S_ISDIR(posix.lstat(path).st_mode)
+        copying.set_times(folder, before)
 
 
 def _check_writable(path: str) -> None:
@@ -358,75 +270,3 @@ def _listing(path: str, limit: int | None) -> list[str] | None:
     except PermissionError:
         return None
     return parts if limit is None or len(parts) <= limit else None
-
-
-def _move(source: str, target: str) -> None:
-    """The kernel refuses a move to another disk. Landlock before Linux 5.19 refuses any to another folder."""
-    try:
-        posix.rename(source, target)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        beside = f"{target}.{os.urandom(4).hex()}"
-        try:
-            _copy_tree(source, beside)
-            posix.rename(beside, target)
-        except OSError:
-            with suppress(OSError):
-                _remove_tree(beside)
-            raise
-        _remove_tree(source)
-
-
-def _link(source: str, target: str) -> None:
-    """Refused where a move is."""
-    try:
-        posix.link(source, target)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        _copy_file(source, target)
-
-
-def _copy_tree(source: str, target: str) -> None:
-    status = posix.lstat(source)
-    if stat.S_ISLNK(status.st_mode):
-        posix.symlink(posix.readlink(source), target)
-    elif stat.S_ISDIR(status.st_mode):
-        posix.mkdir(target)
-        for part in posix.listdir(source):
-            _copy_tree(child(source, part), child(target, part))
-        posix.chmod(target, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
-        _set_times(target, status)
-    elif stat.S_ISREG(status.st_mode):
-        _copy_file(source, target)
-    else:  # reading a pipe would wait for ever
-        raise failure(errno.EXDEV, source)
-
-
-def _remove_tree(path: str) -> None:
-    if not _is_folder(path):
-        posix.unlink(path)
-        return
-    for part in posix.listdir(path):
-        _remove_tree(child(path, part))
-    posix.rmdir(path)
-
-
-def _copy_file(source: str, target: str) -> None:
-    """With its mode and times, by which an untouched copy is later told from an output.
-
-    `shutil` would go through the functions that a trial replaces.
-    """
-    status, disk = posix.stat(source), posix.statvfs(os.path.dirname(target))
-    if status.st_size > max(disk.f_bavail * disk.f_frsize - _SPARE_BYTES, _SPARE_BYTES // 16):
-        raise failure(errno.ENOSPC, source)
-    try:
-        with FileIO(source) as original, open(posix.open(target, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
-            copyfileobj(original, copy, 1 << 20)
-        posix.chmod(target, stat.S_IMODE(status.st_mode))
-        _set_times(target, status)
-    except BaseException:
-        with suppress(OSError):
-            posix.unlink(target)
-        raise
