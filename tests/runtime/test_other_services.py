@@ -53,13 +53,6 @@ def test_psycopg_still_converts_each_query_where_it_is_judged():
     assert pytest.importorskip("psycopg._cursor_base").BaseCursor._convert_query
 
 
-def test_a_client_that_is_not_stopped_is_named(trial):
-    assert trial("grpc", "grpc.insecure_channel('unix:absent.sock').close()") == (
-        "trained\n",
-        ["a trial does not stop what `grpc` sends"],
-    )
-
-
 @pytest.mark.parametrize(
     "statement",
     [

@@ -64,6 +64,20 @@ def test_a_signal_that_ends_the_program_gives_a_report_and_ends_miscast(start, t
     assert (job.returncode, os.listdir(tmp_path / "temporary")) == (-getattr(signal, name), [])
 
 
+def test_sigterm_ends_a_program_that_is_inside_a_long_native_call(start):
+    job = start("print(); sum(range(10**13))", *TRIAL)
+    time.sleep(0.1)
+    job.terminate()
+    assert "cut short by SIGTERM" in job.communicate(timeout=30)[1]
+    assert job.returncode == -signal.SIGTERM
+
+
+def test_a_launcher_that_answers_a_signal_with_an_error_was_interrupted(scripted, write):
+    write("main.py", "class SignalException(Exception):\n    sigval = 15\nraise SignalException")
+    outcome = scripted(*TRIAL, "main.py")
+    assert outcome.report["outcome"] == "interrupted" and "cut short by SIGTERM" in outcome.stderr
+
+
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGSEGV"])
 def test_a_sudden_death_of_the_program_gives_a_report(scripted, write, name):
     no_core = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"

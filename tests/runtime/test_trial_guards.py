@@ -1,7 +1,5 @@
 """What goes round the shadow is refused by the kernel, and is never the program's fault."""
 
-import shutil
-import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -15,7 +13,7 @@ if sys.platform != "linux":
 
 from miscast.runtime.trial import landlock, seatbelt
 
-pytestmark = pytest.mark.skipif(landlock.version() < landlock.NETWORK_VERSION, reason="needs Linux 6.7")
+pytestmark = pytest.mark.skipif(landlock.version() < landlock.TRUNCATION_VERSION, reason="needs Linux 6.2")
 
 TRIAL = ("run", "--max-batches", "1")
 HEADER = "import ctypes, os, posix, subprocess, sys\nlibc = ctypes.CDLL(None); best = os.path.abspath('best.pt')\n"
@@ -41,7 +39,7 @@ def test_the_kernel_refuses_what_escapes(bare_miscast, write, tmp_path, escape):
 @pytest.mark.parametrize("path", ["best", "'best.pt'", "(os.mkdir('new'), os.path.abspath('new/best.pt'))[1]"])
 def test_a_refused_write_is_unchecked_and_names_its_path(bare_miscast, write, path):
     write("best.pt", "trained")
-    write("main.py", f"{HEADER}posix.open({path}, os.O_WRONLY | os.O_CREAT)")
+    write("main.py", f"{HEADER}posix.open({path}, os.O_RDWR | os.O_CREAT)")
     outcome = bare_miscast(*TRIAL, "main.py")
     [gap] = outcome.report["unchecked"]
     assert (outcome.status, outcome.report["outcome"], gap["location"]["line"]) == (0, "stopped", 3)
@@ -91,28 +89,6 @@ def test_data_in_shared_memory_is_safe_and_loader_workers_run(miscast, write):
         assert (outcome.stdout, data.read_text()) == ("2\ntensor([1.])\n", "all")
         outcome = miscast("run", "--max-batches", "2", "main.py", data, "natively")
         assert data.exists() or "could not guard the files in /dev/shm" in outcome.stderr
-
-
-@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-@pytest.mark.parametrize(
-    ("start", "flags", "connects"),
-    [
-        ("subprocess.run(shell)", (), False),
-        ("os.system(shlex.join(shell))", (), False),
-        ("os.spawnvp(os.P_WAIT, 'bash', shell)", (), False),
-        ("os.waitpid(os.posix_spawnp('bash', shell, os.environ), 0)", (), False),
-        ("subprocess.run(shell)", ("--allow-uploads",), True),
-        ("os.system('true'); subprocess.run(python)", (), True),
-        ("os.system(shlex.join(python))", (), True),
-    ],
-)
-def test_only_python_has_the_network(bare_miscast, write, start, flags, connects):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-        write("rank.py", f"import socket; socket.create_connection(('127.0.0.1', {port})); print('connected')")
-        program = f"shell = ['bash', '-c', 'true 3<>/dev/tcp/127.0.0.1/{port} && echo connected']\n"
-        write("main.py", f"{HEADER}import shlex\n{program}python = [sys.executable, 'rank.py']\n{start}")
-        assert bare_miscast(*TRIAL, *flags, "main.py").stdout == "connected\n" * connects
 
 
 def test_a_command_that_needs_the_network_is_unchecked(bare_miscast, write):

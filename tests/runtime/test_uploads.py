@@ -570,7 +570,7 @@ def test_a_module_of_the_programs_may_have_a_trackers_name(trial, write):
 
 
 def test_installing_imports_no_client(tmp_path):
-    program = "import sys; from miscast.runtime import uploads; uploads.install(print); print(*sys.modules)"
+    program = "import sys; from miscast.runtime import uploads; uploads.install('.', print); print(*sys.modules)"
     modules = set(python("-c", program, cwd=tmp_path).stdout.split())
     assert "miscast.runtime.uploads" in modules
     assert not modules & {"http.client", "urllib.request", "urllib3", "requests"}

@@ -187,7 +187,7 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add("--max-steps", type=_positive, metavar="N", help=f"stop the program after N optimizer steps{three}")
     add("--timeout", type=_positive, metavar="SECONDS", help="stop each run of the program after this long")
     add("--keep-outputs", metavar="FOLDER", help="keep what a trial wrote, in this new or empty folder")
-    switch("--allow-uploads", "let a trial send HTTP requests that can change something")
+    switch("--allow-uploads", "let a trial upload, and connect to any server")
     if command == "run":
         switch("--no-track", "on real devices: hook nothing, and explain only an uncaught error")
     if command != "fix":

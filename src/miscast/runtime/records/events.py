@@ -118,6 +118,16 @@ class HostIsFull(NamedTuple):
     """The run was ended because it was about to exhaust the machine's memory."""
 
 
+class Disconnected(NamedTuple):
+    """A trial refused a connection."""
+
+
+class Signalled(NamedTuple):
+    """The program was asked to end from outside. A launcher answers that with a failure of its own."""
+
+    number: int
+
+
 class Traced(NamedTuple):
     """A file of the user's, whose lines are recorded as they run."""
 
@@ -138,7 +148,7 @@ class Blind(NamedTuple):
     """Some lines may have run unrecorded, as under a debugger."""
 
 
-Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild | HostIsFull
+Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild | HostIsFull | Disconnected | Signalled
 Coverage = Traced | Ran | Blind
 State = Framework | GpuMemory | Progress
 Event = Seen | Revised | Raised | Uncaught | State | Notice | Disclosure | Unchecked | InternalError | Ending | Coverage

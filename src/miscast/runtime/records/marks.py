@@ -5,6 +5,7 @@ from contextlib import suppress
 
 IMPORTS_TORCH = "imports-torch"  # left as the import begins
 VIRTUAL_GPU = "virtual-gpu"  # PyTorch's tensors for a GPU lie in this machine's memory
+GATE = "gate"  # a trial's keeper answers the calls that reach the network
 HOST_IS_FULL = "host-is-full"
 STOPPED = "stopped"  # by --max-steps
 

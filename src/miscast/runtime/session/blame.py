@@ -75,6 +75,12 @@ def failure_of(error: BaseException) -> Failure:
     return Failure(location, frozenset(numbers_in(text)), is_secondhand, missing, lacked_memory, stand_in_for(error))
 
 
+def signal_behind(error: BaseException) -> int | None:
+    """torchrun answers a signal with an exception."""
+    number = getattr(error, "sigval", None) if type(error).__name__ == "SignalException" else None
+    return int(number) if isinstance(number, int) else None
+
+
 def stand_in_for(error: BaseException) -> str | None:
     """The stand-in that would serve a failed import."""
     text = tracebacks.text_of(error) if isinstance(error, ImportError) else ""

@@ -7,7 +7,7 @@ from functools import partial
 from miscast.model.findings import Finding
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.imports import own_imports
-from miscast.runtime.records.events import Excuse, GaveUp
+from miscast.runtime.records.events import Excuse, GaveUp, Signalled
 from miscast.runtime.session import blame
 from miscast.runtime.session.host import Session
 
@@ -102,6 +102,8 @@ def _account_for(session: Session, error: BaseException) -> bool:
                 return knows_the_cause and blame.is_passed_on_by_libraries(link, error)
     if _excuse_for(session, error):  # an adapter may know it for ours only once it has examined it
         return _account_for(session, error)
+    if number := blame.signal_behind(error):
+        session.whole_run.journal.add(Signalled(number))
     session.whole_run.journal.note(blame.failure_of(error))
     return False
 

@@ -13,6 +13,7 @@ from miscast.runtime.records.events import (
     Crash,
     Cut,
     Disclosure,
+    Disconnected,
     Entry,
     Excuse,
     Exit,
@@ -20,6 +21,7 @@ from miscast.runtime.records.events import (
     GaveUp,
     HostIsFull,
     LostChild,
+    Signalled,
     Traced,
     Uncaught,
     crowds,
@@ -108,6 +110,7 @@ class _Run:
         self._failures = [event for event in events[:stopped_at] if isinstance(event, Failure)]
         self._later_failures = [event for event in events[stopped_at:] if isinstance(event, Failure)]
         self._had_crashed = any(isinstance(event, Crash) for event in events[:stopped_at])
+        self._signal = next((event.number for event in events[:stopped_at] if isinstance(event, Signalled)), None)
         self._filled_the_host = any(isinstance(event, HostIsFull) for event in events)
         self._is_excused = any(isinstance(event, Excuse) and event.uncaught for event in events)
 
@@ -118,7 +121,7 @@ class _Run:
         # A program may answer the signal of a timeout with any status, or die of it.
         if self._stop and (self._stop.limit == "--timeout" or self._status == 0):
             return "failed" if self._had_crashed and has_own_error else "stopped"
-        if -self._status in ENDING_SIGNALS:
+        if -self._status in ENDING_SIGNALS or (self._signal and self._status > 0 and not has_own_error):
             return "interrupted"
         if self._status == 0:
             return "finished"
@@ -131,6 +134,8 @@ class _Run:
             yield self._reason_for_stop()
         elif self._status < 0:
             yield cut_short(-self._status)
+        elif outcome == "interrupted" and self._signal:
+            yield cut_short(self._signal)
         elif outcome == "failed" and not _has_fatal_finding(report):
             has_crashed = not self._status or (self._had_crashed and self.was_stopped_by_limit)
             yield "The program crashed." if has_crashed else f"The program exited with status {self._status}."
@@ -159,7 +164,7 @@ class _Run:
         return any(cut.shortfall and cut.shortfall.batches > (self._settings.max_batches or 0) for cut in self.cuts)
 
     def early_timeout(self, report: Report) -> Iterator[Unchecked]:
-        if self._stop and self._stop.limit == "--timeout" and not report.versions:
+        if self._stop and self._stop.limit == "--timeout" and not (report.versions or self._stop.told):
             yield Unchecked("--timeout stopped the program before it had imported a framework, so nothing was checked")
 
     def lost_threads_and_children(self) -> Iterator[Unchecked]:
@@ -233,6 +238,8 @@ class _Run:
             )
             return
         earlier = self.events[: self.events.index(failure)] if failure else self.events
+        if any(isinstance(event, Disconnected) for event in earlier):
+            yield "A connection that the trial refused may be the cause; `--allow-uploads` lets it out."
         if cuts := [event for event in earlier if isinstance(event, Cut) and event.limit != "--timeout"]:
             is_likely = failure and any(cut.shortfall and cut.shortfall.explains(failure.sizes) for cut in cuts)
             verb = "is probably" if is_likely else "may be"

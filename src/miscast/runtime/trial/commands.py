@@ -1,4 +1,4 @@
-"""The programs that a trial starts. Python joins the trial, and any other is led into the shadow and has no network."""
+"""The programs that a trial starts. Python joins the trial, and any other is led into the shadow."""
 
 import os
 import posix
@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.hooks import arguments_of, wrap_on_import, wrap_present
+from miscast.runtime.records import marks
 from miscast.runtime.records.plan import TRIAL_VARIABLE, VARIABLE
 from miscast.runtime.session import uncaught
 from miscast.runtime.session.child_endings import starter, words_of
 from miscast.runtime.shadow.command_paths import Preparation
 from miscast.runtime.shadow.shell_words import line_index, programs_of
 from miscast.runtime.shadow.tree import Shadow
-from miscast.runtime.trial import guard, landlock, messengers, refusals
+from miscast.runtime.trial import messengers, refusals
 from miscast.runtime.trial.terms import Terms
 
 Function = Callable[..., Any]
@@ -74,7 +75,7 @@ class Commands:
         start = self._prepare(words, cwd, options.get("env"))
         del options["self"]
         options.update(args=start.words, cwd=start.folder, env=start.environment)
-        self._run(start, partial(initialise, popen, **options))
+        self._run(partial(initialise, popen, **options))
         popen.args, popen._miscast_start = given, start
 
     def _wait(self, wait: Function, popen: Any, *args: Any, **kwargs: Any) -> Any:
@@ -98,17 +99,13 @@ class Commands:
         start = self._prepare(words_of([path, *argv[1:]]), None, env)
         if start.folder:
             posix.chdir(start.folder)
-        if start.is_offline and guard.can_cut_network():
-            landlock.refuse_connections()
         execve(start.words[0], [argv[0], *start.words[1:]], start.environment)
 
     def _spawn(self, spawn: Function, path: Any, argv: Any, env: Mapping[Any, Any] | None, **options: Any) -> Any:
         if getattr(self._busy, "is_starting", False):
             return spawn(path, argv, env, **options)
         start = self._prepare(words_of([path, *argv[1:]]), None, env)
-        return self._run(
-            start, partial(spawn, start.words[0], [argv[0], *start.words[1:]], start.environment, **options)
-        )
+        return self._run(partial(spawn, start.words[0], [argv[0], *start.words[1:]], start.environment, **options))
 
     def _prepare(self, words: list[str], cwd: Any, env: Mapping[Any, Any] | None) -> _Start:
         terms, shadow = self._terms(), self._shadow()
@@ -138,7 +135,7 @@ class Commands:
             return start
         if terms.allow_uploads:
             return start._replace(name=name)
-        if not guard.can_cut_network():
+        if not marks.has(terms.folder, marks.GATE):
             environment |= {**_NO_PROXY, **{key.upper(): value for key, value in _NO_PROXY.items()}}
         start = start._replace(words=messengers.withheld(start.words, environment, terms.folder))
         start = start._replace(is_offline=True, name=name, is_remote=any(map(_needs_network, others)))
@@ -146,34 +143,16 @@ class Commands:
             refusals.unchecked(self._failure(start))
         return start
 
-    def _run(self, start: _Start, launch: Callable[[], Any]) -> Any:
-        """Landlock binds a thread and what that starts, so an offline program gets a thread of its own."""
-        outcome: list[Any] = []
-
-        def run() -> None:
-            self._busy.is_starting = True
-            try:
-                if threading.current_thread() is thread:
-                    landlock.refuse_connections()
-                outcome.append(launch())
-            except BaseException as error:
-                outcome.append(error)
-            finally:
-                self._busy.is_starting = False
-
-        thread = threading.Thread(target=run, name="miscast")
-        if start.is_offline and guard.can_cut_network():
-            thread.start()
-            thread.join()
-        else:
-            run()
-        if isinstance(outcome[0], BaseException):
-            raise outcome.pop()
-        return outcome[0]
+    def _run(self, launch: Callable[[], Any]) -> Any:
+        self._busy.is_starting = True
+        try:
+            return launch()
+        finally:
+            self._busy.is_starting = False
 
     def _failure(self, start: _Start) -> str:
         if start.is_remote:
-            is_cut_off = guard.can_cut_network() or start.name in messengers.NAMES
+            is_cut_off = marks.has(self._terms().folder, marks.GATE) or start.name in messengers.NAMES
             held = "had no network" if is_cut_off else "was given a dead proxy, which it may have ignored"
             return f"`{start.name}` {held}, since a trial cannot tell what it would send; --allow-uploads lets it out"
         limits = "has no network and cannot" if start.is_offline else "cannot"

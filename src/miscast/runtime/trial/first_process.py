@@ -12,13 +12,14 @@ from miscast.runtime.records.plan import TRIAL_VARIABLE, load_plan
 from miscast.runtime.session import process
 from miscast.runtime.trial import guard, holding
 from miscast.runtime.trial.early_imports import Recorder
+from miscast.runtime.trial.gate.handover import Handover
 from miscast.runtime.trial.terms import load_terms
 
 
-def main(folder: str) -> int:
+def main(folder: str, handover: Handover) -> int:
     plan, terms = load_plan(folder), load_terms(folder)
     os.environ.update(terms.environment, **{TRIAL_VARIABLE: folder})
-    gaps = guard.raise_guard(terms)
+    gaps = guard.raise_guard(terms, handover)
     holding.hold(folder)
     imports = Recorder(folder) if plan.settings.recorded_calls is not None else None  # under `fix`
     session = process.watch(plan)

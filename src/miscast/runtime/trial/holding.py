@@ -20,6 +20,7 @@ from miscast.runtime.trial.terms import Terms, load_terms
 class _Held:
     def __init__(self, terms: Terms) -> None:
         self.terms, self.calls = terms, Calls(terms.shadow())
+        self.withholds_uploads = False
 
     def install(self) -> None:
         replacing.install(self.calls)
@@ -27,8 +28,6 @@ class _Held:
         Natives(self.shadow, self._on_remote_write).install()
         Commands(lambda: self.terms, self.shadow).install()
         uncaught.before_judging.append(lambda error: refusals.examine(self.shadow(), error))
-        if not self.terms.allow_uploads:
-            uploads.install(refusals.excuse)
         os.register_at_fork(after_in_child=lambda: self.shadow().ledger.continue_in_fork())
 
     def shadow(self) -> Shadow:
@@ -56,6 +55,9 @@ def hold(folder: str) -> None:
         _held.install()
     else:  # a trial inside a trial, whose guards add up
         _held.terms, _held.calls.shadow = terms, terms.shadow()
+    if not (terms.allow_uploads or _held.withholds_uploads):
+        _held.withholds_uploads = True
+        uploads.install(terms.folder, refusals.excuse)
     _held.shadow().on_no_room = refusals.excuse_lack_of_room
     _held.shadow().before_real_write = partial(refusals.keep_dry_run_out_of, terms.caches)
     with suppress(OSError):

@@ -12,8 +12,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every 
 _PR_SET_NO_NEW_PRIVS = 38
 _WRITE_FILE, _REMOVE_FILE, _MAKE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 5, 1 << 8, 1 << 13, 1 << 14
 _CHANGE_FOLDERS = 0b1_1111_1111_0000  # remove a folder or a file; make any kind of entry
-_CONNECT_TCP = 1 << 1
-TRUNCATION_VERSION, NETWORK_VERSION = 3, 4
+TRUNCATION_VERSION = 3
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -33,11 +32,6 @@ def allow_writes_only_in(folders: Iterable[str], existing: Iterable[str], shared
     everything = write | _CHANGE_FOLDERS | (_REFER if known >= 2 else 0)
     rules = {**dict.fromkeys(existing, write), shared_memory: write | _MAKE_FILE | _REMOVE_FILE}
     _restrict(struct.pack("Q", everything), {**rules, **dict.fromkeys(folders, everything)})
-
-
-def refuse_connections() -> None:
-    # Any set of rules forbids moves between folders, unless it names them and allows them.
-    _restrict(struct.pack("QQ", _REFER, _CONNECT_TCP), {"/": _REFER})
 
 
 def _restrict(handled: bytes, rules: dict[str, int]) -> None:

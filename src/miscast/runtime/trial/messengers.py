@@ -1,6 +1,6 @@
 """Programs that have a daemon or another machine act for them. In a trial, one that fails takes the place of each.
 
-They honour no proxy. Nor does Landlock stop them where they use a socket file, as `ssh` does to share a connection.
+They honour no proxy, which is all that holds other programs on a system without the gate.
 """
 
 import os

@@ -8,7 +8,8 @@ from contextlib import suppress
 from traceback import walk_stack
 
 from miscast.runtime.interpreter import tracebacks
-from miscast.runtime.session import process
+from miscast.runtime.records.events import Disconnected
+from miscast.runtime.session import process, uncaught
 from miscast.runtime.shadow import calls
 from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.shadow.view import ABSENT, lies_in, may_write, peek
@@ -17,6 +18,11 @@ _DENIED = re.compile(
     r"(?i)permission denied|permission_denied|not permitted|read-?only (file|database)|errno\W{1,3}13\b|os error 13\b"
 )
 _DOWNLOADER = re.compile(r"huggingface_hub\.(?!serialization|hub_mixin)|torch\.hub$|keras\..*\.(file|data)_utils$")
+_NO_CONNECTION = re.compile(
+    r"\b[Cc]onnect(ion|ing)?\b|Connect(ion)?(Error|Timeout)|UNAVAILABLE|DEADLINE_EXCEEDED|temporarily unavailable"
+    r"|[Bb]rokers?(\b|Available)|sending request|KafkaTimeout|FutureTimeout"
+)
+_CUT_OFF = "the program failed for want of a connection, after the trial had refused one; `--allow-uploads` lets it out"
 _NO_MOVES = "native code could not move a file between folders, which a trial needs Linux 5.19 for, and a single disk"
 _PATH = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])|[^\s'"`(),;:]*[/.][^\s'"`(),;:]*\w""")
 
@@ -47,7 +53,10 @@ def keep_dry_run_out_of(caches: Iterable[str], name: str) -> None:
 
 
 def examine(shadow: Shadow, error: BaseException) -> None:
-    """Excuse an uncaught error that came of native code going round the shadow."""
+    """Excuse an uncaught error that came of native code going round the shadow, or of a connection that was refused."""
+    if _follows_a_refused_connection(error):
+        excuse(error, _CUT_OFF)
+        return
     for link in tracebacks.chain(error):
         if tracebacks.came_from(link, calls.__name__):
             continue  # Python's own calls fail only where they would without us
@@ -62,6 +71,19 @@ def examine(shadow: Shadow, error: BaseException) -> None:
                     return
 
 
+def _follows_a_refused_connection(error: BaseException) -> bool:
+    """Native clients, and those that retry in a thread, raise an error of their own with no link to the refusal."""
+    links = list(tracebacks.chain(error))
+    if not (process.current and _NO_CONNECTION.search(f"{type(error).__name__}: {tracebacks.text_of(error)}")):
+        return False
+    if uncaught.is_excused(process.current, error):
+        return False
+    numbers = [link.errno for link in links if isinstance(link, OSError) and link.errno]
+    if numbers and errno.EACCES not in numbers:  # the system has named another cause
+        return False
+    return any(isinstance(entry.event, Disconnected) for entry in process.current.whole_run.journal.entries())
+
+
 def _reason(shadow: Shadow, path: str, *, is_denied: bool) -> str | None:
     place = shadow.locate(path)
     parent = shadow.locate(os.path.dirname(place.name))
@@ -71,7 +93,11 @@ def _reason(shadow: Shadow, path: str, *, is_denied: bool) -> str | None:
     exists = peek(place.path) != ABSENT
     if is_denied and not place.is_own and may_write(place.path if exists else parent.path):
         return f"the trial refused a write to {shown} that it could not redirect" if exists or "/" in path else None
-    if path.startswith("/") and peek(path) == ABSENT and (exists or peek(os.path.dirname(path)) == ABSENT):
+    if (
+        (path.startswith("/") or (exists and place.is_own))
+        and peek(path) == ABSENT
+        and (exists or peek(os.path.dirname(path)) == ABSENT)
+    ):
         return f"native code looked for {shown} among the real files, and the trial had made it only in its shadow"
     return None
 

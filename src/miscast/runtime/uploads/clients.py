@@ -1,6 +1,6 @@
 """Puts each request of Python's HTTP clients to the policy, before it is sent and outside the client's retries."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from functools import partial
 from typing import Any
 
@@ -8,12 +8,17 @@ from miscast.frameworks.common.patches import Patches
 from miscast.runtime.interpreter.hooks import Around, wrap_on_import
 from miscast.runtime.uploads import curl
 from miscast.runtime.uploads.policy import sending
+from miscast.runtime.uploads.refusal import withhold
+from miscast.runtime.uploads.sockets import judged
 
 
 def install() -> None:
     wrap = wrap_on_import
     wrap("http.client", "HTTPConnection.putrequest", _request_line)
     wrap("http.client", "HTTPConnection.request", _connection_request)
+    wrap("http.client", "HTTPConnection.connect", judged)
+    wrap("urllib3.connection", "HTTPConnection._new_conn", judged)
+    wrap("urllib3.contrib.socks", "SOCKSConnection._new_conn", judged)
     wrap("urllib3.connectionpool", "HTTPConnectionPool.urlopen", _connection_request)
     wrap("botocore.endpoint", "Endpoint.make_request", _botocore_request)
     for httpcore in ("httpcore", "httpcore2"):
@@ -43,14 +48,14 @@ def _host_of(connection: Any) -> str:
 
 def _botocore_request(send: Around, endpoint: Any, /, operation_model: Any, request_dict: dict[str, Any]) -> Any:
     """Most of AWS takes everything as a POST, so the operation's name decides."""
-    judged = partial(sending, request_dict["method"], request_dict["url"], aws_operation=operation_model.name)
-    with judged():
+    allowed = partial(sending, request_dict["method"], request_dict["url"], aws_operation=operation_model.name)
+    with allowed():
         response = send(endpoint, operation_model, request_dict)
     if not isinstance(response, Awaitable):
         return response
 
     async def in_aiobotocore() -> Any:
-        with judged():
+        with allowed():
             return await response
 
     return in_aiobotocore()
@@ -60,12 +65,19 @@ def _httpcore_request(send: Around, pool: Any, /, request: Any) -> Any:
     url, stream = request.url, request.stream
     body = b"".join(stream) if type(stream).__name__ == "ByteStream" else None  # any other can be read only once
     with sending(request.method.decode(), url.target.decode("latin-1"), url.host.decode(), body):
-        return send(pool, request)
+        return _unless_upgraded([name.decode("latin-1") for name, _ in request.headers], send, pool, request)
 
 
 def _aiohttp_connect(connect: Around, connector: Any, /, req: Any, *args: Any, **kwargs: Any) -> Any:
     with sending(req.method, req.url.raw_path, req.url.host, getattr(req.body, "_value", None)):
-        return connect(connector, req, *args, **kwargs)
+        return _unless_upgraded(req.headers, connect, connector, req, *args, **kwargs)
+
+
+def _unless_upgraded(headers: Iterable[str], send: Around, /, *args: Any, **kwargs: Any) -> Any:
+    """A WebSocket begins as a GET, and then carries anything."""
+    if any(name.lower() == "upgrade" for name in headers):
+        raise withhold("a request for a WebSocket")
+    return judged(send, *args, **kwargs)
 
 
 def _tornado_fetch(fetch: Around, client: Any, /, request: Any, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +86,7 @@ def _tornado_fetch(fetch: Around, client: Any, /, request: Any, *args: Any, **kw
     else:
         method, url, body = request.method, request.url, request.body
     with sending(method, url, body=body):
-        return fetch(client, request, *args, **kwargs)
+        return judged(fetch, client, request, *args, **kwargs)
 
 
 def _curl_cffi_request(send: Around, session: Any, /, method: str, url: str, *args: Any, **kwargs: Any) -> Any:

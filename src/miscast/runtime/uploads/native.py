@@ -1,6 +1,7 @@
-"""Writers whose HTTP client is native code, so that no request of theirs passes through Python."""
+"""Clients whose HTTP is native code, so that no request of theirs passes through Python."""
 
 import gc
+import re
 from functools import partial, wraps
 from types import ModuleType
 from typing import Any, NoReturn
@@ -9,6 +10,13 @@ from miscast.frameworks.common.patches import Patches
 from miscast.runtime.interpreter.hooks import Around, arguments_of, wrap_on_import
 from miscast.runtime.uploads.refusal import refuse_remote_write, withhold
 
+# The files of native code that may connect, because this package or the shadow refuses their writes by name.
+JUDGED_LIBRARIES = re.compile(
+    r".*/((hf_xet|hf_transfer|libarrow(_s3|_gcs|_azure)?|libtensorflow_(framework|cc)|_?pycurl|_psycopg|pq|_mysql)\.[^/]*$"
+    r"|curl_cffi[./]|lib(aws-cpp-sdk|google_cloud_cpp|azure))"  # the last are Arrow's, where it shares the system's
+)
+# These connect for whoever calls them.
+TRANSPORTS = re.compile(r".*/lib(curl|pq|mysqlclient|mariadb|ldap|sasl2|aws-c-)")
 # By a filesystem's `type_name`, or the scheme of an address.
 ARROW_REMOTES = frozenset({"s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs"})
 ARROW_WRITES = (

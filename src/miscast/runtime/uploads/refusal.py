@@ -1,5 +1,6 @@
 """The error that takes the place of an upload, and what the report says of it."""
 
+import errno
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -29,10 +30,20 @@ def withhold(what: str) -> UploadRefused:
     return error
 
 
-def let_through(client: str) -> None:
-    """Report a client whose writes cannot be told from its reads."""
+def refused_connection(peer: str, client: str | None = None) -> str:
+    whose = f" of `{client}`" if client else ""
+    return (
+        f"a connection{whose} to {peer} was refused, since a trial cannot tell what it would send; "
+        "`--allow-uploads` lets it out"
+    )
+
+
+def refuse_connection(peer: str) -> OSError:
+    """An `OSError`, so that a program which can do without the network goes on."""
+    error = PermissionError(errno.EACCES, f"this miscast trial refused the connection to {peer}")
     if _refuse:
-        _refuse(RuntimeError(), f"a trial does not stop what `{client}` sends, so it may have changed data on a server")
+        _refuse(error, refused_connection(peer))
+    return error
 
 
 def refuse_remote_write(address: str) -> NoReturn:

@@ -1,11 +1,12 @@
-"""Clients that speak no HTTP. Where a call's name says that it writes, it is refused. Others are only reported."""
+"""Clients that speak no HTTP, and may connect because the name of a call says whether it writes."""
 
 from functools import partial
 from typing import Any, NoReturn
 
 from miscast.runtime.interpreter.hooks import Around, arguments_of, wrap_on_import
-from miscast.runtime.uploads.refusal import let_through, withhold
+from miscast.runtime.uploads.refusal import withhold
 from miscast.runtime.uploads.skipping import skip_if_ignored
+from miscast.runtime.uploads.sockets import judged
 
 
 def _of(owner: str, methods: str) -> str:
@@ -35,19 +36,12 @@ WRITERS = (
     ("pymongo.database", _of("Database", "create_collection drop_collection"), _MONGO),
     ("pymongo", _of("MongoClient", "drop_database bulk_write"), _MONGO),
 )
-# By module, the functions that open a way which may carry anything.
-UNGUARDED = {
-    "asyncpg": "connect create_pool",
-    "asyncssh": "connect",
-    "grpc": "secure_channel insecure_channel aio.secure_channel aio.insecure_channel",
-    "mysql.connector": "connect",
-    "obstore": "put put_async delete delete_async copy copy_async rename rename_async open_writer open_writer_async",
-    "pymongo": "AsyncMongoClient.__init__",
-    "pyodbc": "connect",
-    "redis.connection": "AbstractConnection.__init__",
-    "redis.asyncio.connection": "AbstractConnection.__init__",
-    "websocket": "WebSocket.connect",
-    "websockets.client": "ClientProtocol.__init__",
+# By module, the functions that open their connections.
+OPENERS = {
+    "smtplib": "SMTP.connect",
+    "ftplib": "FTP.connect FTP.ntransfercmd",
+    "paramiko": "SSHClient.connect Transport.__init__ Agent.__init__",
+    **dict.fromkeys(("pymongo.pool_shared", "pymongo.synchronous.pool", "pymongo.pool"), "_create_connection"),
 }
 
 
@@ -55,8 +49,8 @@ def install() -> None:
     for module, names, what in WRITERS:
         wrap_on_import(module, names, partial(skip_if_ignored, partial(_refuse, what)))
     wrap_on_import("paramiko", "SFTPClient.open SFTPClient.file", _open_over_sftp)
-    for module, names in UNGUARDED.items():
-        wrap_on_import(module, names, partial(_report, module.partition(".")[0]))
+    for module, names in OPENERS.items():
+        wrap_on_import(module, names, judged)
 
 
 def _refuse(what: str, /, *args: Any, **kwargs: Any) -> NoReturn:
@@ -67,8 +61,3 @@ def _open_over_sftp(open_file: Around, /, *args: Any, **kwargs: Any) -> Any:
     if set(arguments_of(open_file, *args, **kwargs).get("mode", "r")) & set("wax+"):
         raise withhold("a write over SFTP")
     return open_file(*args, **kwargs)
-
-
-def _report(client: str, call: Around, /, *args: Any, **kwargs: Any) -> Any:
-    let_through(client)
-    return call(*args, **kwargs)

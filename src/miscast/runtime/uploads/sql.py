@@ -8,7 +8,8 @@ from typing import Any
 
 from miscast.frameworks.common.patches import Patches
 from miscast.runtime.interpreter.hooks import Around, arguments_of, wrap_on_import
-from miscast.runtime.uploads.refusal import let_through, withhold
+from miscast.runtime.uploads.refusal import withhold
+from miscast.runtime.uploads.sockets import judged
 
 _IN_A_FILE = ("sqlite", "duckdb")
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/"""
@@ -26,6 +27,10 @@ def install() -> None:
     wrap_on_import("psycopg2", "connect", _psycopg2_connect)
     for module in ("pymysql.connections", "MySQLdb.connections"):
         wrap_on_import(module, "Connection.query", _mysql_query)
+    # The drivers that are written in C are known by their files.
+    wrap_on_import("sqlalchemy.engine.default", "DefaultDialect.connect", judged)
+    wrap_on_import("psycopg.pq.pq_ctypes", "PGconn.connect_start PGconn.connect_poll", judged)
+    wrap_on_import("pymysql.connections", "Connection.connect", judged)
 
 
 def only_reads(statements: str) -> bool:
@@ -62,12 +67,14 @@ def _psycopg_query(convert: Around, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _psycopg2_connect(connect: Around, /, *args: Any, **kwargs: Any) -> Any:
-    """Its classes are immutable, but it takes subclasses. The program's own connection may choose any cursor."""
+    """Its classes are immutable, but it takes subclasses."""
     given = arguments_of(connect, *args, **kwargs)
-    if given.get("connection_factory"):
-        let_through("psycopg2")
-        return connect(*args, **kwargs)
-    return connect(given.get("dsn"), _guarded_connection(), given.get("cursor_factory"), **given.get("kwargs", {}))
+    kind = _guarded_connection()
+    if (own := given.get("connection_factory")) and own is not kind.__base__:
+        if not isinstance(own, type):
+            raise withhold("a connection of `psycopg2` whose factory is no class")
+        kind = type(own.__name__, (own, kind), {})  # ours comes last, once the program's has chosen its cursor
+    return connect(given.get("dsn"), kind, given.get("cursor_factory"), **given.get("kwargs", {}))
 
 
 @cache

@@ -1,0 +1,111 @@
+"""Who is at the other end of an address."""
+
+import os
+import posix
+import re
+import socket
+import struct
+import sys
+from enum import Enum, auto
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import NamedTuple
+
+from miscast.runtime.shadow.view import lies_in
+from miscast.runtime.trial.gate.callers import Caller
+from miscast.runtime.uploads.sockets import DNS_PORT, shown
+
+_LISTENING = "0A"
+# Socket files through which correct programs look up names, log, draw, play sound and share a GPU.
+_SERVICES = re.compile(
+    r"(/var)?/run/(\.?nscd|nslcd/|avahi-daemon/|samba/winbindd/|systemd/(resolve|userdb|journal|machine)/|nvidia)"
+    r"|/var/lib/sss/pipes/|/dev/log$|@?/tmp/\.(X11|ICE)-unix/|/tmp/nvidia-mps/|@cuda-uvmfd-"
+    r"|/run/user/\d+/(wayland-|pulse/|pipewire-|at-spi/)|/mnt/wslg/"
+)
+
+
+class Kind(Enum):
+    HARMLESS = auto()  # a process of the trial, or a service of the system
+    NOBODY = auto()  # a port of this machine on which nothing listens
+    FOREIGN = auto()
+
+
+class Peer(NamedTuple):
+    kind: Kind
+    name: str = ""
+
+
+class Peers:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._own: set[str] = set()  # the inodes of the sockets that the trial has bound
+
+    def note_own(self, caller: Caller, descriptor: int) -> None:
+        self._own.add(posix.readlink(caller.entry(descriptor)).removeprefix("socket:[").removesuffix("]"))
+
+    def at(self, caller: Caller, descriptor: int, address: bytes, *, sends: bool) -> Peer:
+        """`address` is a `sockaddr`."""
+        family = int.from_bytes(address[:2], sys.byteorder)
+        if family == socket.AF_UNIX:
+            return self._at_file(caller, address[2:])
+        if family not in (socket.AF_INET, socket.AF_INET6):
+            return Peer(Kind.HARMLESS)
+        port = int.from_bytes(address[2:4], "big")
+        host = _plain(address[4:8] if family == socket.AF_INET else address[8:24])
+        is_datagram = vars(posix)["getxattr"](caller.entry(descriptor), "system.sockprotoname").startswith(b"UDP")
+        # Connecting a UDP socket sends nothing. It is how programs, and the resolver, learn their own address.
+        if port == DNS_PORT or (is_datagram and not sends):
+            return Peer(Kind.HARMLESS)
+        if _is_local(host):
+            inodes = _bound_to(caller, host, port, is_datagram=is_datagram)
+            if inodes <= self._own:
+                return Peer(Kind.HARMLESS if inodes or is_datagram else Kind.NOBODY)
+        return Peer(Kind.FOREIGN, shown((str(host), port)))
+
+    def _at_file(self, caller: Caller, address: bytes) -> Peer:
+        if address.startswith(b"\0"):
+            name = path = os.fsdecode(address.replace(b"\0", b"@"))
+        else:
+            name = os.fsdecode(address.partition(b"\0")[0])
+            path = os.path.realpath(caller.absolute(name))
+            if lies_in(path, self._folder) or not os.path.exists(path):
+                return Peer(Kind.HARMLESS)
+        if _SERVICES.match(name) or _SERVICES.match(path):
+            return Peer(Kind.HARMLESS)
+        inodes = {row[6] for row in caller.table("unix") if row[7:] == [name]}
+        is_harmless = bool(inodes & self._own) or (name.startswith("@") and not inodes)
+        return Peer(Kind.HARMLESS) if is_harmless else Peer(Kind.FOREIGN, name)
+
+
+def _plain(packed: bytes) -> IPv4Address | IPv6Address:
+    host = ip_address(packed)
+    return getattr(host, "ipv4_mapped", None) or host
+
+
+def _is_local(host: IPv4Address | IPv6Address) -> bool:
+    """Only an address of this machine can be bound."""
+    if host.is_loopback or host.is_unspecified:
+        return True
+    if host.version == 6:
+        with open("/proc/net/if_inet6") as addresses:  # a link-local one could not be bound without its interface
+            return any(line.startswith(host.packed.hex()) for line in addresses)
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind((str(host), 0))
+            probe.connect((str(host), DNS_PORT))  # which sends nothing, and fails for a broadcast
+        except OSError:
+            return False
+    return not host.is_multicast
+
+
+def _bound_to(caller: Caller, host: IPv4Address | IPv6Address, port: int, *, is_datagram: bool) -> set[str]:
+    """The inodes of the sockets that could get what is sent there."""
+    if host.is_unspecified:
+        host = ip_address("127.0.0.1" if host.version == 4 else "::1")
+    protocol, ending = "udp" if is_datagram else "tcp", f":{port:04X}"
+    found: dict[IPv4Address | IPv6Address, set[str]] = {}
+    for row in caller.table(protocol) + caller.table(protocol + "6"):
+        if row[1].endswith(ending) and (is_datagram or row[3] == _LISTENING):
+            words = [int(word, 16) for word in re.findall(r"\w{8}", row[1])]
+            found.setdefault(_plain(struct.pack(f"{len(words)}I", *words)), set()).add(row[9])
+    by_preference = (host, *([IPv4Address(0)] if host.version == 4 else []), IPv6Address(0))
+    return next((found[each] for each in by_preference if each in found), set())
