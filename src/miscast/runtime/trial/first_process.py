@@ -27,6 +27,8 @@ def main(folder: str, handover: Handover) -> int:
         session.at_end(imports.save)
     for gap in gaps:
         session.journal.add(Unchecked(gap))
+    if sys.platform == "darwin" and not terms.allow_uploads:  # as unchecked, it would fail every strict trial there
+        session.disclose(guard.OPEN_NETWORK_ON_MACOS)
     try:
         with last_word(lambda number: session.settle(), program_has_run=False):  # flushes what the program has printed
             status = launcher.execute(plan.program, session, partial(debugger.enter, plan, session))

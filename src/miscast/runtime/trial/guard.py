@@ -23,6 +23,7 @@ _NO_GATE = (
     "could change a real file's mode, owner or times"
 )
 _OPEN_NETWORK = " and use the network, and any code could reach a server on this machine"
+OPEN_NETWORK_ON_MACOS = "On macOS a trial cannot keep native code and other programs off the network."
 
 
 def raise_guard(terms: Terms, handover: Handover) -> list[str]:
