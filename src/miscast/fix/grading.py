@@ -52,7 +52,7 @@ def _may_truncate_unseen_batches(trial: Trial, fault: Finding) -> bool:
 def _has_an_unreached_source(trial: Trial, call: Code) -> bool:
     """Whether a branch that a shortened run never took gives another value to one of the call's variables."""
     gaps = [trial.patch.original_span(span) for span in trial.report.unreached]
-    scope = call.function or call.at(call.file.tree)
+    scope = call.scope
     names = {each.text for each in call.walk() if isinstance(each.node, ast.Name)} if gaps else set()
     targets = (binding.target.span for name in names for binding in definitions.bindings_in(scope, name))
     earlier = [target for target in targets if target < call.span]

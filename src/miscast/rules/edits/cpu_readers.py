@@ -14,7 +14,7 @@ _CPU_LIBRARIES = ("numpy", "matplotlib", "sklearn", "scipy", "pandas", "seaborn"
 
 def would_see(evidence: Evidence, moved: Code) -> bool:
     """Whether a move of the expression, or of what an assignment's target is given, would reach such code."""
-    failed = code_at(evidence.stack[0]) if evidence.stack else None
+    failed = code_at(evidence.location)
     index = callers.index_around(evidence, moved)
     reads = downstream.reads(moved, index, lambda read: read.by == failed or downstream.leaves_its_device(read))
     return any(map(_needs_the_cpu, reads))

@@ -7,6 +7,6 @@ from miscast.source.syntax import callee_name
 
 
 def loader_behind(evidence: Evidence) -> Code | None:
-    start = code_at(evidence.stack[0]) if evidence.stack else None
+    start = code_at(evidence.location)
     hops = Tracer(evidence.stack).back_from(start) if start else ()
     return next((hop.code for hop in hops if callee_name(hop.code.node) in ("DataLoader", "random_split")), None)

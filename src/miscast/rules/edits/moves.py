@@ -252,7 +252,7 @@ def converted_variable(call: Code) -> Code | None:
 
 
 def is_read_later(variable: Code, within: Code | None = None) -> bool:
-    scope = within or variable.function or variable.at(variable.file.tree)
+    scope = within or variable.scope
     end = variable.statement.span.end_line
     reads = (each for each in scope.walk() if isinstance(each.node, ast.Name) and isinstance(each.node.ctx, ast.Load))
     return any(each.text == variable.text and each.span.line > end for each in reads)
@@ -298,7 +298,7 @@ def _is_only_computed_with(name: str, start: Code) -> bool:
 
 
 def _moves_entries(batch: Code) -> bool:
-    scope = batch.function or batch.at(batch.file.tree)
+    scope = batch.scope
     moved = (receiver(code) for code in scope.walk() if callee_name(code.node) in ("to", "cuda"))
     return any(each is not None and each.text.startswith(batch.text + "[") for each in moved)
 

@@ -81,7 +81,7 @@ def like_the_anchor(evidence: Evidence, anchor: Operand | None) -> str | None:
     """A tensor that has the other operand's dtype and device, in this run and in any other."""
     if anchor is None:
         return None
-    met, call = code_at(anchor.span), code_at(evidence.stack[0]) if evidence.stack else None
+    met, call = code_at(anchor.span), code_at(evidence.location)
     if met is not None and anchor.is_span_exact:
         while callee_name(met.node) in REARRANGING - {"to"} and (rearranged := receiver(met)):
             met = rearranged
