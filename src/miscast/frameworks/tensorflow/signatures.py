@@ -93,7 +93,9 @@ def declaration_of(function: Any) -> Span | None:
 def _checking_calls(call: Function) -> Function:
     """Like `_checked`, but a traced function may be called thousands of times a second. So this frame takes the place
     of the one that filters tracebacks, which an error passes through afterwards."""
-    unfiltered, raise_filtered = vars(call)["__wrapped__"], traceback_utils.filter_traceback(_raise)
+    raise_filtered = traceback_utils.filter_traceback(_raise)
+    is_the_filter = call.__code__ is raise_filtered.__code__  # else another hook of ours is around it
+    unfiltered = vars(call)["__wrapped__"] if is_the_filter else call
 
     @wraps(call)
     def checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
