@@ -52,7 +52,7 @@ def test_one_line_says_what_was_compared_though_the_program_sets_no_seed(fix):
             print(time.perf_counter_ns())
     """)
     assert outcome.added[0].startswith("x = ")
-    assert "same 3 losses, 3 other values and 2 parameters as the reference, also on the CPU" in outcome.stderr
+    assert "same 3 losses, 3 other values and 2 parameters as the reference, and unchanged on the CPU" in outcome.stderr
 
 
 def test_results_that_never_repeat_allow_only_an_edit_at_the_point_of_use(fix):

@@ -64,7 +64,7 @@ def in_words(weighings: Sequence[Weighing], is_same_on_cpu: bool) -> str:
     last = next((each for each in reversed(weighings) if each.extent), None)
     excuses = ", or ".join(dict.fromkeys(each.excuse for each in weighings if each.excuse))
     if last is not None:
-        more = ", up to where it stops" if last.is_partial else ", also on the CPU" * is_same_on_cpu
+        more = ", up to where it stops" if last.is_partial else ", and unchanged on the CPU" * is_same_on_cpu
         return f"same {last.extent} as the reference{more}" + f"; not compared where {excuses}" * bool(excuses)
     if is_same_on_cpu:
         return f"same results on the CPU as before; not compared on the GPU, because {excuses}"

@@ -1,6 +1,7 @@
 """Warnings about spoiled numbers come only when the damage reaches a result."""
 
 import numpy as np
+import pytest
 import torch
 
 from miscast.frameworks.common import arrays, guard
@@ -180,3 +181,20 @@ def test_casts_are_tried_on_a_few_rows_of_a_large_operand(watched_cpu, monkeypat
     remedies = {(each.operand, each.dtype) for cure in cures for each in cure.conversions}
     assert {(0, "float32"), (1, "float64")} <= remedies
     assert max(rows) == experiments.FEW_ROWS
+
+
+@pytest.mark.parametrize(
+    ("numbers", "would_blur"),
+    [
+        (1.7e9 + np.arange(8) / 4, True),
+        (np.stack([np.arange(8) / 3, 1.7e9 + np.arange(8) / 4], axis=1), True),
+        (np.arange(8) / 3, False),
+        (1.7e9 + np.arange(3) / 4, False),
+        (np.full((8, 2), 1.7e9 + 0.25), False),
+        (np.array([0.5, np.nan, np.inf, 0.25, 1.5]), False),
+        (np.array(0.5), False),
+    ],
+)
+def test_arrays_and_tensors_agree_on_steps_that_float32_would_blur(numbers, would_blur):
+    assert arrays.summarise(numbers).has_fine_steps is would_blur
+    assert facts.summarise(torch.from_numpy(numbers)).has_fine_steps is would_blur
