@@ -195,6 +195,6 @@ def test_casts_are_tried_on_a_few_rows_of_a_large_operand(watched_cpu, monkeypat
         (np.array(0.5), False),
     ],
 )
-def test_arrays_and_tensors_agree_on_steps_that_float32_would_blur(numbers, would_blur):
+def test_arrays_and_tensors_agree_on_steps_that_float32_would_blur(virtual_cuda, numbers, would_blur):
     assert arrays.summarise(numbers).has_fine_steps is would_blur
     assert facts.summarise(torch.from_numpy(numbers)).has_fine_steps is would_blur
