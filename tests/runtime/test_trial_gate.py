@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from textwrap import dedent
 
@@ -90,7 +91,8 @@ TO_STRANGERS = """
 
 def test_nothing_reaches_a_stranger_and_the_program_goes_on(trial, strangers):
     outcome = trial(TO_STRANGERS)
-    assert (outcome.stdout.split(), strangers.reached(), outcome.status) == (["PermissionError"] * 6, [], 0)
+    errors = ["ConnectionWithheld", "PermissionError", *["ConnectionWithheld"] * 4]
+    assert (outcome.stdout.split(), strangers.reached(), outcome.status) == (errors, [], 0)
     assert outcome.gaps[0] == f"a connection to {strangers.address} {REFUSED}"
     assert outcome.report["unchecked"][0]["location"]["file"].endswith("main.py")
     assert outcome.gaps[1].startswith("a connection of `") and strangers.file.getsockname() in outcome.gaps[2]
@@ -127,8 +129,58 @@ def test_the_trials_own_processes_reach_each_other(trial):
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_another_program_is_held_however_it_is_started(trial, strangers):
-    outcome = trial("libc.system(f'bash -c \"true 3<>/dev/tcp/127.0.0.1/{TCP[1]}\"'.encode())")
-    assert (strangers.reached(), outcome.gaps) == ([], [f"a connection of `bash` to {strangers.address} {REFUSED}"])
+    lines = "true 3<>/dev/tcp/127.0.0.1/{TCP[1]}; echo loss >/dev/udp/127.0.0.1/{UDP[1]}"
+    outcome = trial(f"libc.system(f'bash -c \"{lines}\"'.encode())")
+    peers = strangers.address, f"127.0.0.1:{strangers.udp.getsockname()[1]}"
+    assert (strangers.reached(), outcome.gaps) == ([], [f"a connection of `bash` to {at} {REFUSED}" for at in peers])
+
+
+def test_a_program_that_can_do_without_its_server_goes_on(trial):
+    outcome = trial("try: socket.create_connection(TCP)\nexcept ConnectionError: print('trained')")
+    assert (outcome.stdout, outcome.report["outcome"]) == ("trained\n", "finished")
+
+
+def test_a_refusal_that_another_process_passes_on_is_no_refused_write(trial):
+    program = """
+        import traceback
+        try:
+            socket.create_connection(TCP)
+        except OSError:
+            copy = "Permission denied in a worker:\\n" + traceback.format_exc()
+        raise OSError(copy)
+    """
+    assert [gap.endswith(REFUSED) for gap in trial(program).gaps] == [True]
+
+
+def test_a_stranger_gets_nothing_from_a_server_of_the_trial(trial, strangers, tmp_path):
+    visited = tmp_path / "visited"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    program = f"""
+        import http.client, threading
+        server = socket.create_server({address})
+        def serve():
+            try: server.accept()[0].sendall(b"loss")
+            except ConnectionAbortedError: serve()
+        threading.Thread(target=serve).start()
+        http.client.HTTPConnection(*TCP).connect()  # which invites the visitor
+        while not os.path.exists({str(visited)!r}):
+            threading.Event().wait(0.01)
+        print(socket.create_connection({address}).recv(9).decode())
+    """
+
+    def visit():
+        strangers.tcp.settimeout(30)
+        try:
+            with strangers.tcp.accept()[0], socket.create_connection(address, timeout=30) as visitor:
+                return visitor.recv(9)
+        finally:
+            visited.touch()
+
+    with ThreadPoolExecutor() as pool:
+        got, outcome = pool.submit(visit), trial(program)
+    assert (got.result(), outcome.stdout) == (b"", "loss\n"), outcome.stderr
+    assert [f"port {address[1]} was closed" in gap for gap in outcome.gaps] == [True]
 
 
 @pytest.mark.parametrize(

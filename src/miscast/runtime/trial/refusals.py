@@ -54,6 +54,8 @@ def keep_dry_run_out_of(caches: Iterable[str], name: str) -> None:
 
 def examine(shadow: Shadow, error: BaseException) -> None:
     """Excuse an uncaught error that came of native code going round the shadow, or of a connection that was refused."""
+    if process.current and uncaught.is_excused(process.current, error):  # a worker's copy quotes paths of source files
+        return
     if _follows_a_refused_connection(error):
         excuse(error, _CUT_OFF)
         return
@@ -75,8 +77,6 @@ def _follows_a_refused_connection(error: BaseException) -> bool:
     """Native clients, and those that retry in a thread, raise an error of their own with no link to the refusal."""
     links = list(tracebacks.chain(error))
     if not (process.current and _NO_CONNECTION.search(f"{type(error).__name__}: {tracebacks.text_of(error)}")):
-        return False
-    if uncaught.is_excused(process.current, error):
         return False
     numbers = [link.errno for link in links if isinstance(link, OSError) and link.errno]
     if numbers and errno.EACCES not in numbers:  # the system has named another cause

@@ -13,6 +13,10 @@ class UploadRefused(RuntimeError):
     """Not an `OSError`, which clients take for a passing fault of the network and retry for minutes."""
 
 
+class ConnectionWithheld(ConnectionRefusedError, PermissionError):
+    """A program that can do without a server has a handler for this, and goes on."""
+
+
 def report_to(refuse: Refuse) -> None:
     global _refuse
     _refuse = refuse
@@ -39,8 +43,7 @@ def refused_connection(peer: str, client: str | None = None) -> str:
 
 
 def refuse_connection(peer: str) -> OSError:
-    """An `OSError`, so that a program which can do without the network goes on."""
-    error = PermissionError(errno.EACCES, f"this miscast trial refused the connection to {peer}")
+    error = ConnectionWithheld(errno.EACCES, f"this miscast trial refused the connection to {peer}")
     if _refuse:
         _refuse(error, refused_connection(peer))
     return error

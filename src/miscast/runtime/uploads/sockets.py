@@ -6,7 +6,7 @@ An audit hook would see the same calls, but Python would then call it for every 
 import errno
 import os
 from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from types import CoroutineType
@@ -29,6 +29,7 @@ def install(folder: str) -> None:
     passes.wear_badge(folder)
     wrap_on_import("socket", "socket.connect", _connect)
     wrap_on_import("socket", "socket.connect_ex", _connect_ex)
+    wrap_on_import("socket", "socket.accept", _accept)
     wrap_on_import("socket", "socket.sendto", _send_to)
     wrap_on_import("socket", "socket.sendmsg", _send_message)
 
@@ -119,6 +120,23 @@ def _connect_ex(connect: Around, sock: Any, address: Any, /) -> int:
     except PermissionError:
         return errno.EACCES
     return number
+
+
+def _accept(accept: Around, sock: Any, /) -> Any:
+    """The gate judges only who is waiting already, so the wait comes first."""
+    import select
+    import socket
+
+    would_wait = sock.gettimeout() is None and sock.family != socket.AF_UNIX and sock.fileno() >= 0
+    if not (would_wait and marks.has(_folder, marks.GATE)):
+        return accept(sock)
+    (arrival := select.poll()).register(sock, select.POLLIN)
+    if arrival.poll(0):  # a server that saw this client come must get back to its own loop
+        return accept(sock)
+    while True:
+        arrival.poll()
+        with suppress(ConnectionAbortedError):
+            return accept(sock)
 
 
 def _send_to(send: Around, sock: Any, /, *args: Any) -> Any:

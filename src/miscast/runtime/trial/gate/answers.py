@@ -14,7 +14,7 @@ from miscast.runtime.records.events import Cut, Disconnected
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.trial.gate.callers import Caller
 from miscast.runtime.trial.gate.files import Files
-from miscast.runtime.trial.gate.held import METADATA, OUTPUTS
+from miscast.runtime.trial.gate.held import METADATA, OUTPUTS, SERVING
 from miscast.runtime.trial.gate.seccomp import Call, Listener
 from miscast.runtime.trial.gate.waiting import Waiting
 from miscast.runtime.trial.terms import load_terms
@@ -44,7 +44,7 @@ class Answers:
                 _thread.start_new_thread(self._redirect, (call, path))
                 return
         except Exception as failure:  # its arguments are invalid, or it has gone, or it hides its memory
-            error = 0 if call.name in ("bind", "listen", *OUTPUTS) else errno.EACCES
+            error = 0 if call.name in (*SERVING, *OUTPUTS) else errno.EACCES
             if error and not isinstance(failure, FileNotFoundError | ProcessLookupError):
                 self._unchecked(Caller, f"the trial could not look into a call of `{call.name}`, and so refused it")
         self._listener.answer(call, error)
@@ -53,7 +53,7 @@ class Answers:
     def _network(self) -> "Network":
         from miscast.runtime.trial.gate.network import Network
 
-        return Network(self._folder, self._on_refused_connection)
+        return Network(self._folder, self._on_refused_connection, partial(self._unchecked, Network))
 
     def _redirect(self, call: Call, path: str) -> None:
         flags, mode = (word & 0x7FFFFFFF for word in call.arguments[2 if call.name == "openat" else 1 :][:2])

@@ -51,6 +51,9 @@ class Caller:
     def has_mapped(self, path: str) -> bool:
         return any(words[-1] == path for words in self._maps)
 
+    def process(self) -> int:
+        return next(int(line.split()[1]) for line in self._lines("status") if line.startswith("Tgid:"))
+
     def program(self) -> str:
         return os.path.basename(posix.readlink(f"{self.folder}/exe"))
 

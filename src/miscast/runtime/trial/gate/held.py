@@ -5,7 +5,8 @@ import os
 from miscast.runtime.shadow.calls import REDIRECTED
 from miscast.runtime.trial.gate.seccomp import Test
 
-NETWORK = {"connect": (), "bind": (), "listen": (), "sendto": (Test(5, 0xFFFFFFFF),)}  # one with an address
+SERVING = ("bind", "listen", "accept", "accept4")
+NETWORK = {**dict.fromkeys(("connect", *SERVING), ()), "sendto": (Test(5, 0xFFFFFFFF),)}  # one with an address
 # By the positions of the folder's descriptor, the path and the flags. The last word says whether a link is followed.
 METADATA: dict[str, tuple[int | None, int | None, int | None, bool]] = {
     **dict.fromkeys(("chmod", "chown", "utime", "utimes", "setxattr", "removexattr"), (None, 0, None, True)),

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 
+from miscast.runtime.trial.gate import visitors
 from miscast.runtime.trial.gate.callers import Caller
 from miscast.runtime.trial.gate.peers import Kind, Peers
 from miscast.runtime.trial.gate.seccomp import Call
@@ -16,23 +17,29 @@ _NAME_SERVICES = re.compile(r".*/lib(nss_|resolv)")
 
 
 class Network:
-    def __init__(self, folder: str, on_refusal: Callable[[str, str | None], None]) -> None:
+    def __init__(
+        self, folder: str, on_refusal: Callable[[str, str | None], None], unchecked: Callable[[str], None]
+    ) -> None:
         """`on_refusal` takes the peer and the client, which is None if that will report it with its line."""
         self._folder, self._on_refusal, self._peers = folder, on_refusal, Peers(folder)
+        self._unchecked = unchecked
 
     def judge(self, call: Call, caller: Caller) -> int:
         """The call's error, or 0."""
         descriptor = call.arguments[0]
-        if call.name in ("bind", "listen"):
+        if call.name.startswith("accept"):
+            return visitors.judge(caller, descriptor, self._peers, self._unchecked)
+        if call.name in ("bind", "listen") or passes.has(self._folder, passes.JUDGED, caller.thread):
             self._peers.note_own(caller, descriptor)
-            return 0
-        if passes.has(self._folder, passes.JUDGED, caller.thread):
             return 0
         sends = call.name == "sendto"
         pointer, size = call.arguments[4:6] if sends else call.arguments[1:3]
         address = caller.read(pointer, min(size & 0xFFFFFFFF, _LONGEST_ADDRESS))
-        peer = self._peers.at(caller, descriptor, address, sends=sends)
+        peer = self._peers.at(caller, descriptor, address)
         if peer.kind is Kind.HARMLESS:
+            return 0
+        # Connecting a UDP socket sends nothing, and tells a program its own address. But only Python's sends are held.
+        if peer.is_datagram and not sends and caller.has_mapped(passes.badge(self._folder)):
             return 0
         client = None
         if not passes.has(self._folder, passes.REPORTS_ITSELF, caller.thread):

@@ -14,7 +14,8 @@ from miscast.runtime.shadow.view import lies_in
 from miscast.runtime.trial.gate.callers import Caller
 from miscast.runtime.uploads.sockets import DNS_PORT, shown
 
-_LISTENING = "0A"
+_LISTENING, _NO_INODE = "0A", "0"
+_WAITING = ("01", "08")  # established, or closed by the peer
 # Socket files through which correct programs look up names, log, draw, play sound and share a GPU.
 _SERVICES = re.compile(
     r"(/var)?/run/(\.?nscd|nslcd/|avahi-daemon/|samba/winbindd/|systemd/(resolve|userdb|journal|machine)/|nvidia)"
@@ -32,17 +33,33 @@ class Kind(Enum):
 class Peer(NamedTuple):
     kind: Kind
     name: str = ""
+    is_datagram: bool = False
 
 
 class Peers:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._own: set[str] = set()  # the inodes of the sockets that the trial has bound
+        self._own: set[str] = set()  # the inodes of the sockets that the trial has bound, or connected to itself
 
     def note_own(self, caller: Caller, descriptor: int) -> None:
-        self._own.add(posix.readlink(caller.entry(descriptor)).removeprefix("socket:[").removesuffix("]"))
+        self._own.add(_inode_of(caller, descriptor))
 
-    def at(self, caller: Caller, descriptor: int, address: bytes, *, sends: bool) -> Peer:
+    def waiting_at(self, caller: Caller, descriptor: int) -> tuple[int, list[bool]]:
+        """A server's port, and for each connection that it has yet to accept, whether that is a stranger's."""
+        if not _protocol_of(caller, descriptor).startswith(b"TCP"):
+            return 0, []
+        rows, inode = caller.table("tcp") + caller.table("tcp6"), _inode_of(caller, descriptor)
+        _, port = next((_endpoint(row[1]) for row in rows if row[9] == inode), (None, 0))
+        ending = f":{port:04X}"
+        clients = {_endpoint(row[1]): row[9] for row in rows if row[2].endswith(ending)}
+        waiting = (_endpoint(row[2]) for row in rows if row[1].endswith(ending) and _is_waiting(row))
+        return port, [self._is_a_stranger(host, clients.get((host, number), _NO_INODE)) for host, number in waiting]
+
+    def _is_a_stranger(self, host: IPv4Address | IPv6Address, inode: str) -> bool:
+        """A client on this machine that has closed its end has no inode, and reads nothing."""
+        return not _is_local(host) or not (inode == _NO_INODE or inode in self._own)
+
+    def at(self, caller: Caller, descriptor: int, address: bytes) -> Peer:
         """`address` is a `sockaddr`."""
         family = int.from_bytes(address[:2], sys.byteorder)
         if family == socket.AF_UNIX:
@@ -51,15 +68,16 @@ class Peers:
             return Peer(Kind.HARMLESS)
         port = int.from_bytes(address[2:4], "big")
         host = _plain(address[4:8] if family == socket.AF_INET else address[8:24])
-        is_datagram = vars(posix)["getxattr"](caller.entry(descriptor), "system.sockprotoname").startswith(b"UDP")
-        # Connecting a UDP socket sends nothing. It is how programs, and the resolver, learn their own address.
-        if port == DNS_PORT or (is_datagram and not sends):
+        is_datagram = _protocol_of(caller, descriptor).startswith(b"UDP")
+        if port == DNS_PORT or (is_datagram and not port):  # the resolver ranks addresses by connecting to port 0
             return Peer(Kind.HARMLESS)
         if _is_local(host):
             inodes = _bound_to(caller, host, port, is_datagram=is_datagram)
             if inodes <= self._own:
+                if inodes and not is_datagram:
+                    self.note_own(caller, descriptor)
                 return Peer(Kind.HARMLESS if inodes or is_datagram else Kind.NOBODY)
-        return Peer(Kind.FOREIGN, shown((str(host), port)))
+        return Peer(Kind.FOREIGN, shown((str(host), port)), is_datagram)
 
     def _at_file(self, caller: Caller, address: bytes) -> Peer:
         if address.startswith(b"\0"):
@@ -74,6 +92,24 @@ class Peers:
         inodes = {row[6] for row in caller.table("unix") if row[7:] == [name]}
         is_harmless = bool(inodes & self._own) or (name.startswith("@") and not inodes)
         return Peer(Kind.HARMLESS) if is_harmless else Peer(Kind.FOREIGN, name)
+
+
+def _inode_of(caller: Caller, descriptor: int) -> str:
+    return posix.readlink(caller.entry(descriptor)).removeprefix("socket:[").removesuffix("]")
+
+
+def _protocol_of(caller: Caller, descriptor: int) -> bytes:
+    return bytes(vars(posix)["getxattr"](caller.entry(descriptor), "system.sockprotoname"))
+
+
+def _is_waiting(row: list[str]) -> bool:
+    return row[3] in _WAITING and row[9] == _NO_INODE
+
+
+def _endpoint(column: str) -> tuple[IPv4Address | IPv6Address, int]:
+    host, _, port = column.partition(":")
+    words = [int(word, 16) for word in re.findall(r"\w{8}", host)]
+    return _plain(struct.pack(f"{len(words)}I", *words)), int(port, 16)
 
 
 def _plain(packed: bytes) -> IPv4Address | IPv6Address:
@@ -105,7 +141,6 @@ def _bound_to(caller: Caller, host: IPv4Address | IPv6Address, port: int, *, is_
     found: dict[IPv4Address | IPv6Address, set[str]] = {}
     for row in caller.table(protocol) + caller.table(protocol + "6"):
         if row[1].endswith(ending) and (is_datagram or row[3] == _LISTENING):
-            words = [int(word, 16) for word in re.findall(r"\w{8}", row[1])]
-            found.setdefault(_plain(struct.pack(f"{len(words)}I", *words)), set()).add(row[9])
+            found.setdefault(_endpoint(row[1])[0], set()).add(row[9])
     by_preference = (host, *([IPv4Address(0)] if host.version == 4 else []), IPv6Address(0))
     return next((found[each] for each in by_preference if each in found), set())

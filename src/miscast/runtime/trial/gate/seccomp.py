@@ -17,6 +17,7 @@ _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}  # the 
 _NUMBERS = {
     "seccomp": (317, 277), "io_uring_setup": (425, 425),
     "connect": (42, 203), "sendto": (44, 206), "bind": (49, 200), "listen": (50, 201),
+    "accept": (43, 202), "accept4": (288, 242),
     "open": (2, None), "openat": (257, 56),
     "chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53), "fchmodat2": (452, 452),
     "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "fchownat": (260, 54),
