@@ -108,14 +108,14 @@ def _checking_calls(call: Function) -> Function:
         except Exception as error:
             mended = _mend(error, _function, ((function, *args), kwargs)) if isinstance(error, _ERRORS) else None
             if not mended:
-                return raise_filtered(error)
+                return raise_filtered([error])
         return call(*mended[0], **mended[1])
 
     return checked
 
 
-def _raise(error: Exception) -> NoReturn:
-    raise error
+def _raise(errors: list[Exception]) -> NoReturn:
+    raise errors.pop()  # a frame that kept the error would form a cycle with it, and keep the program's tensors
 
 
 def _call_concrete(call: Function, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
