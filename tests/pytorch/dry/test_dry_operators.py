@@ -192,6 +192,11 @@ def test_sequences_keep_their_true_lengths(dry):
 def test_attention_over_a_long_sequence_is_not_computed(dry):
     query = large(1, 1, HUGE, 16)
     assert gradient(lambda query: flex_attention(query, query, query).sum(), query).is_cuda
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 13), reason="older releases may have no meta kernel for the fused layer")
+def test_an_encoder_over_a_long_sequence_is_not_computed(dry):
+    query = large(1, 1, HUGE, 16)
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 16, batch_first=True), 1).cuda().eval()
     with torch.no_grad():
         assert encoder(query[0], src_key_padding_mask=torch.arange(HUGE).cuda()[None] > 9).shape == (1, HUGE, 16)

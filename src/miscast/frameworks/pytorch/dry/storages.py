@@ -16,11 +16,15 @@ from miscast.frameworks.pytorch.dry.disclosure import Disclosure
 
 _SMALL_BYTES = limits.FLOATS * 4
 _KEPT_BYTES = limits.INTEGERS * 8
+_CAN_EXCHANGE = hasattr(UntypedStorage, "_swap_data_ptr_")
+_real_size = torch._C.StorageBase.nbytes  # type: ignore[attr-defined]
 
 
 def install(patches: Patches, disclosure: Disclosure) -> None:
     patches.set(UntypedStorage, "_miscast_values", KNOWN)
     patches.wrap(UntypedStorage, "resize_", partial(_resize, disclosure))
+    if not _CAN_EXCHANGE:
+        patches.set_all(UntypedStorage, _miscast_size=None, nbytes=_shown_size, size=_shown_size)
     patches.wrap(UntypedStorage, "clone", partial(_clone, disclosure))
     patches.wrap(UntypedStorage, "share_memory_", _share)
     patches.wrap(UntypedStorage, "is_shared", _is_shared)
@@ -46,15 +50,26 @@ def _resize(disclosure: Disclosure, original: Function, storage: Any, size: int)
     is_mapped = not storage.resizable() and (is_hollow(storage) or storage.nbytes() > _SMALL_BYTES)
     if size < 0 or not (is_large or is_mapped) or storage.device.type == "meta":
         return original(storage, size)
-    if not hasattr(storage, "_swap_data_ptr_"):
-        if is_mapped:
-            disclosure.refuse("resizing a large storage, on this release of PyTorch,")
-        return original(storage, size)
+    if not _CAN_EXCHANGE:
+        return _resize_in_name(disclosure, storage, size) if is_mapped else original(storage, size)
     storage._swap_data_ptr_(UntypedStorage(0, device="cpu"))  # type: ignore[no-untyped-call]
     if size:
         storage._swap_data_ptr_(mappings.storage(size))
         set_state_of_storage(storage, HOLLOW)
     return storage
+
+
+def _resize_in_name(disclosure: Disclosure, storage: Any, size: int) -> Any:
+    """The mapping stays, which costs nothing, and only Python is told of the new size."""
+    if size > _real_size(storage):
+        disclosure.refuse("enlarging a large storage, on this release of PyTorch,")
+    storage._miscast_size = size
+    set_state_of_storage(storage, HOLLOW)
+    return storage
+
+
+def _shown_size(storage: Any) -> Any:
+    return _real_size(storage) if storage._miscast_size is None else storage._miscast_size
 
 
 def _clone(disclosure: Disclosure, original: Function, storage: Any) -> Any:

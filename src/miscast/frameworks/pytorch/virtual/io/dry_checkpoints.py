@@ -142,7 +142,7 @@ def _read_from_old_format(
         file.seek(after if state else start)
         read(storage, file, file.tell() if is_real else None, is_real, size)
     set_state_of_storage(storage, state)
-    if state == HOLLOW:  # its memory was never set
+    if state == HOLLOW and storage.resizable():  # its memory was never set, and only a mapping reads as zeros
         nbytes = storage.nbytes()
         storage.resize_(0).resize_(nbytes)
     if state:
