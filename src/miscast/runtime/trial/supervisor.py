@@ -30,7 +30,7 @@ _MAY_BE_A_REFUSED_WRITE = (
     "If native code has said that permission was denied, the trial refused a write that it could not redirect. "
     "A new file by a relative path may work."
 )
-_POLL_SECONDS = 0.01
+_SHORTEST_POLL, _LONGEST_POLL, _POLL_SHARE = 0.01, 0.1, 0.005  # a long run is not delayed by more than this share
 _READY_ENTRIES = 1_000  # of the project, which are mirrored before the program starts
 
 
@@ -97,14 +97,16 @@ class Supervisor:
 
     def _wait(self, keeper: Process, seconds: float | None, tick: Callable[[], None]) -> bool:
         """Returns whether the program ended in time. Someone who is in the debugger has all the time they want."""
-        deadline = time.monotonic() + (seconds or math.inf)
+        began = time.monotonic()
         guard = _guard(self._plan.folder, keeper.pid)
         while keeper.poll() is None:
-            next(guard)
+            safe_seconds = next(guard)
             tick()
-            if time.monotonic() > deadline and not debugger.has_opened(self._plan.folder):
+            if (elapsed := time.monotonic() - began) > (seconds or math.inf) and not debugger.has_opened(
+                self._plan.folder
+            ):
                 return False
-            time.sleep(_POLL_SECONDS)
+            time.sleep(max(min(elapsed * _POLL_SHARE, safe_seconds, _LONGEST_POLL), _SHORTEST_POLL))
         return True
 
     def _prepare(self, stack: ExitStack) -> Terms:
@@ -151,19 +153,19 @@ class Supervisor:
         ending.report = replace(ending.report, discarded_files=discarded, kept_in=changes.kept_in)
 
 
-def _guard(folder: str, keeper: int) -> Iterator[None]:
-    """Each turn looks after this machine's memory, from the time when it stands in for a GPU's."""
+def _guard(folder: str, keeper: int) -> Iterator[float]:
+    """Looks after this machine's memory once it stands in for a GPU's. Gives the seconds until the next look is due."""
     while not marks.has(folder, marks.VIRTUAL_GPU):
-        yield
+        yield math.inf
     with suppress(Exception):  # on a system that does not tell, the trial goes on unguarded
         from miscast.runtime.headroom.guard import Guard
 
         guard = Guard(folder, keeper, spares_it=True)
         while not guard.finds_danger():
-            yield
+            yield guard.wait
         guard.stop_run()
     while True:
-        yield
+        yield math.inf
 
 
 def _tell(lifeline: int, number: int) -> None:
