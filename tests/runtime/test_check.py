@@ -237,6 +237,11 @@ def test_no_fit_is_claimed_for_a_crash_or_for_another_framework():
     assert report.fit.sentence.startswith("Memory was not counted: that is done only for PyTorch, and not for JAX")
 
 
+def test_a_framework_that_is_imported_beside_pytorch_is_not_the_only_reason():
+    report = concluded(Framework({"tensorflow": "1"}, "cuda", True))
+    assert "put nothing on the GPU with PyTorch, and it is not done for TensorFlow" in report.fit.sentence
+
+
 def test_without_a_card_the_verdict_names_the_smallest_with_room():
     assert concluded(gpu(14.5), card=None).fit.sentence.endswith("--card v100.")
 

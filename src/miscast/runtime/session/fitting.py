@@ -30,7 +30,9 @@ def with_verdict(
             report = replace(report, ending=(*report.ending, "The memory covers only the shapes that the run saw."))
         return replace(report, fit=verdict)
     others = " and ".join(title for name, title in _UNCOUNTED.items() if name in report.versions)
-    if others:
+    if others and report.device == "cuda" and "torch" in report.versions:  # a library may only have imported one
+        reason = f"the program put nothing on the GPU with PyTorch, and it is not done for {others}"
+    elif others:
         reason = f"that is done only for PyTorch, and not for {others}"
     elif report.internal_errors:
         reason = "miscast had an internal error"
