@@ -24,5 +24,4 @@ def investigating() -> Iterator[None]:
         active.host.internal_error(error)
     finally:
         state.busy = was_busy
-        if hook is not None:
-            line_tracing.set_trace(hook)
+        line_tracing.resume(hook)

@@ -12,9 +12,14 @@ class Hook(partial[Any]):
 
 
 def pause() -> Hook | None:
-    """Returns our hook, if it was at work, for the caller to hand to `set_trace`."""
+    """Returns our hook, if it was at work, for the caller to hand to `resume`."""
     hook = get_trace()
     if type(hook) is not Hook:
         return None
     set_trace(None)
     return hook
+
+
+def resume(hook: Hook | None) -> None:
+    if hook is not None:
+        set_trace(hook)

@@ -40,5 +40,4 @@ def _rest(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return function(*args, **kwargs)
     finally:
-        if hook is not None:
-            line_tracing.set_trace(hook)
+        line_tracing.resume(hook)

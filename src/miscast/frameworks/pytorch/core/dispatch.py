@@ -116,8 +116,7 @@ class Layer(Stage):
             with unseen():
                 return self.operate(func, args, kwargs or {})
         finally:
-            if hook is not None:
-                line_tracing.set_trace(hook)
+            line_tracing.resume(hook)
 
     def operate(self, operator: Any, args: Args, kwargs: Kwargs) -> Any:
         if not self.is_on:  # in a thread that has outlived the run

@@ -148,8 +148,7 @@ def _aside(context: Any, gpu: str | None) -> Iterator[None]:
     finally:
         logging.disable(logged)
         patches.undo()
-        if hook is not None:
-            line_tracing.set_trace(hook)
+        line_tracing.resume(hook)
 
 
 def _describe(describe: Function, gpu: torch.device, tensor: Tensor) -> Any:

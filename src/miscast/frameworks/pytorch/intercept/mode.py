@@ -72,15 +72,14 @@ class _StaysInPyTorch(dict[Function, bool]):
 
 def _untraced(serve: Function) -> Function:
     """Following lines through the mode and its handlers would double their time."""
-    stays, pause, resume = _StaysInPyTorch(), line_tracing.pause, line_tracing.set_trace
+    stays, pause, resume = _StaysInPyTorch(), line_tracing.pause, line_tracing.resume
 
     def __torch_function__(mode: Any, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         hook = pause() if stays[func] else None
         try:
             return serve(mode, func, types, args, kwargs)
         finally:
-            if hook is not None:
-                resume(hook)
+            resume(hook)
 
     return __torch_function__
 

@@ -99,8 +99,7 @@ def _interpret(function: Function, grid: tuple[int, ...], options: Any, /, **arg
             _fail(function, error)
         finally:
             patches.undo()
-            if hook is not None:
-                line_tracing.set_trace(hook)
+            line_tracing.resume(hook)
 
 
 @cache
