@@ -202,6 +202,13 @@ def test_an_encoder_over_a_long_sequence_is_not_computed(dry):
         assert encoder(query[0], src_key_padding_mask=torch.arange(HUGE).cuda()[None] > 9).shape == (1, HUGE, 16)
 
 
+@pytest.mark.parametrize("operator", [torch.geqrf, lambda flags: flags.log_softmax(1)], ids=["no rule", "a rule"])
+def test_a_wrong_dtype_is_not_taken_for_a_missing_shape_rule(dry, operator):
+    with pytest.raises(RuntimeError, match="not implemented for 'Bool'"):
+        operator(large(HUGE, HUGE // 64, dtype=torch.bool))
+    assert not dry.excused
+
+
 def test_a_librarys_operator_is_dry_inside(dry):
     library = torch.library.Library("dry_tests", "DEF")
     library.define("outer(Tensor row) -> Tensor")

@@ -30,5 +30,6 @@ class Disclosure:
 
     def refuse(self, what: str) -> NoReturn:
         error = NeedsValues(f"{what} cannot be part of a dry run")
-        active.host.excuse(error, str(error))
+        if not guard.state.busy:
+            active.host.excuse(error, str(error))
         raise error

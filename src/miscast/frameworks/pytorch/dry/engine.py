@@ -108,7 +108,9 @@ class Engine:
         if operator.namespace != "aten" and plan.is_plain:  # a library's, which is most often made of PyTorch's own
             return self.compute_anyway(operator, args, kwargs, self.look_inside)
         if plan.lacks_shape_rule and any(tensor.numel() > limits.WITHOUT_A_SHAPE_RULE for tensor in operands):
-            self.disclosure.refuse(f"`{traits_of(operator).name}` of so large a tensor")
+            traits = traits_of(operator)
+            refusals.check_dtypes(operator, traits, args, kwargs)  # a wrong dtype is `NotImplementedError` too
+            self.disclosure.refuse(f"`{traits.name}` of so large a tensor")
         return self.compute_anyway(operator, args, kwargs)
 
 
