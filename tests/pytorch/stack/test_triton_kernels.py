@@ -84,7 +84,7 @@ def test_a_launch_is_held_to_the_compilers_checks(virtual_cuda):
     x = torch.ones(16, 16, device="cuda")
     square[(1,)](x, 16, num_warps=2, num_stages=1)
     assert x[0, 0] == 16 and "shared memory" in virtual_cuda.unchecked_messages[0]
-    with pytest.raises(AssertionError, match="K >= (8|16)"):
+    with pytest.raises(AssertionError, match=r"K >= (8|16)"):
         square[(1,)](x, 4)
     with pytest.raises(AssertionError, match="num_warps must be a power of 2"):
         square[(1,)](x, 16, num_warps=3)
