@@ -28,7 +28,8 @@ def install(patches: Patches, kind: str) -> None:
     refuse_calls(patches, torch.cuda.gds, _DIRECT_STORAGE, "gds_register_buffer", "gds_deregister_buffer")
     refuse_calls(patches, torch.cuda.gds.GdsFile, _DIRECT_STORAGE, "__init__")
     patches.set(torch.cuda.gds.GdsFile, "handle", None)  # which its destructor reads
-    refuse_calls(patches, getattr(torch.cuda, "GreenContext", None), "a green context", "create", "__init__")
+    if hasattr(torch.cuda, "GreenContext"):  # from 2.10 on
+        refuse_calls(patches, torch.cuda.GreenContext, "a green context", "create", "__init__")
     patches.set(torch.cuda.MemPool, "__new__", staticmethod(lambda *args, **kwargs: refuse(_RAW_MEMORY)))
     patches.when_imported("torch.utils.cpp_extension", lambda module: patches.wrap(module, "_jit_compile", _compile))
 
