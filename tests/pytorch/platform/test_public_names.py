@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+from enum import Enum
 
 import pytest
 import torch
@@ -56,6 +57,7 @@ def use(owner, name):
     """Whether it was called. A class of `torch.distributed`, or a storage's, is only looked up."""
     value = getattr(owner, name)
     is_class = inspect.isclass(value) and owner is not dist and not name.endswith("Storage")
+    is_class = is_class and not issubclass(value, Enum)
     if not (inspect.isfunction(value) or is_class) or not value.__module__.startswith(("torch", "miscast")):
         return False
     try:

@@ -94,10 +94,10 @@ def _trace(context: Any, function: Any, args: Args, kwargs: Kwargs) -> bool:
 
 
 def _cause(error: Exception, stack: list[FrameSummary]) -> OperationFailed:
-    kind = getattr(error, "gb_type", None)  # one of Dynamo's fixed titles
+    kind = re.match(r"(.+)\n  Explanation:", str(error))  # one of Dynamo's fixed titles
     return OperationFailed(
         "the graph breaks here, which `fullgraph=True` forbids",
-        kind and re.sub(r"^[A-Z](?=[a-z]+\b)", lambda first: first[0].lower(), kind),
+        kind and re.sub(r"^[A-Z](?=[a-z]+\b)", lambda first: first[0].lower(), kind[1]),
         advice="rewrite this so that it can be traced, move it out of the compiled code, or drop `fullgraph=True`",
         inside=tuple(line_of(frame) for frame in reversed(stack) if IS_USER_FILE[frame.filename] and frame.lineno),
     )
