@@ -6,3 +6,4 @@
   language: system
   types_or: [python, jupyter, toml, yaml]
   pass_filenames: false
+  verbose: true # or a job that was stopped at its first line would show only as "Passed"

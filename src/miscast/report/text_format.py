@@ -197,7 +197,8 @@ def summary(report: Report, closing: str) -> Line:
         parts.append(f"{len(report.unchecked):,} unchecked")
     if report.internal_errors:
         parts.append(counted(len(report.internal_errors), "internal error"))
-    if parts and report.fit and not (severities["error"] or report.internal_errors or report.ended_badly):
+    was_tried = report.outcome == "finished" or (report.outcome == "stopped" and report.steps)
+    if parts and report.fit and was_tried and not (severities["error"] or report.internal_errors):
         parts.insert(0, "No error found")
     if parts:
         text = f"{', '.join(parts)}, {where(report) if report.device else ''}"
