@@ -4,12 +4,15 @@ import os
 import select
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from textwrap import dedent
 
+import psutil
 import pytest
 
 if sys.platform != "linux":
@@ -28,10 +31,15 @@ def attempt(call, *args):
     except OSError as error:
         return print(type(error).__name__)
     print("ok")
-def natively(host, port):
-    sock, address = socket.socket(), b"\\2\\0" + port.to_bytes(2, "big") + socket.inet_aton(host) + bytes(8)
-    if libc.connect(sock.fileno(), address, 16):
+def packed(host, port):
+    return b"\\2\\0" + port.to_bytes(2, "big") + socket.inet_aton(host) + bytes(8)
+def checked(result):
+    if result < 0:
         raise OSError(ctypes.get_errno(), "")
+    return result
+def natively(host, port, sock=None):
+    sock = sock or socket.socket()
+    checked(libc.connect(sock.fileno(), packed(host, port), 16))
 def datagrams():
     return socket.socket(type=socket.SOCK_DGRAM)
 """
@@ -103,6 +111,52 @@ def test_allowing_uploads_lifts_that(trial, strangers):
     assert (outcome.stdout.split(), strangers.reached(), outcome.gaps) == (["ok"] * 6, strangers.all, [])
 
 
+NATIVE_DATAGRAMS = """
+    import struct
+    def connected():
+        natively(*UDP, sock := datagrams())
+        os.write(sock.fileno(), b"loss")
+    def addressed(send, *rest):
+        name, data, sock = ctypes.create_string_buffer(packed(*UDP)), ctypes.create_string_buffer(b"loss"), datagrams()
+        parts = ctypes.create_string_buffer(struct.pack("PN", ctypes.addressof(data), 4))
+        header = struct.pack("PIPN32x", ctypes.addressof(name), 16, ctypes.addressof(parts), 1)
+        checked(send(sock.fileno(), ctypes.create_string_buffer(header), *rest))
+    def handed_on():
+        (sock := datagrams()).connect(UDP)
+        os.write(sock.fileno(), b"loss")
+    class Client(socket.socket): pass
+    def by_a_subclass():
+        (sock := Client(type=socket.SOCK_DGRAM)).connect_ex(UDP)
+        sock.send(b"loss")
+    socket.getaddrinfo(None, UDP[1])  # which leaves its traces on the stack
+    attempt(connected)
+    attempt(addressed, libc.sendmsg, 0)
+    attempt(addressed, libc.sendmmsg, 1, 0)
+    attempt(handed_on)
+    attempt(by_a_subclass)
+"""
+
+
+def test_no_datagram_leaves_by_native_code(trial, strangers):
+    outcome = trial(NATIVE_DATAGRAMS)
+    errors = [*["PermissionError"] * 3, "BrokenPipeError", "ConnectionWithheld"]
+    assert (outcome.stdout.split(), strangers.reached()) == (errors, []), outcome.stderr
+    assert trial(NATIVE_DATAGRAMS, "--allow-uploads").stdout.split() == ["ok"] * 5
+    assert [strangers.udp.recv(9, socket.MSG_DONTWAIT) for _ in range(5)] == [b"loss"] * 5
+
+
+def test_the_resolver_may_rank_addresses_by_connecting_to_them(trial, strangers):
+    program = """
+        import threading
+        def look_up():
+            print([each[4] for each in socket.getaddrinfo(None, UDP[1])])
+        look_up()
+        threading.Thread(target=look_up).start()
+    """
+    outcome, found = trial(program), socket.getaddrinfo(None, strangers.udp.getsockname()[1])
+    assert (outcome.stdout, outcome.gaps) == (f"{[each[4] for each in found]}\n" * 2, [])
+
+
 def test_the_trials_own_processes_reach_each_other(trial):
     program = """
         import multiprocessing
@@ -152,27 +206,35 @@ def test_a_refusal_that_another_process_passes_on_is_no_refused_write(trial):
     assert [gap.endswith(REFUSED) for gap in trial(program).gaps] == [True]
 
 
-def test_a_stranger_gets_nothing_from_a_server_of_the_trial(trial, strangers, tmp_path):
+@pytest.mark.parametrize("accept", ["server.accept()[0].detach()", "checked(libc.accept(server.fileno(), None, None))"])
+@pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
+def test_a_stranger_gets_nothing_from_a_server_of_the_trial(trial, strangers, tmp_path, family, accept):
     visited = tmp_path / "visited"
     with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
+        port = free.getsockname()[1]
+        address = free.getsockname() if family == "AF_INET" else f"\0miscast-{os.getpid()}-{port}"
     program = f"""
-        import http.client, threading
-        server = socket.create_server({address})
+        import http.client, threading, time
+        server = socket.create_server({address!r}, family=socket.{family})
         def serve():
-            try: server.accept()[0].sendall(b"loss")
+            try: os.write({accept}, b"loss")
             except ConnectionAbortedError: serve()
-        threading.Thread(target=serve).start()
+        threading.Thread(target=serve, daemon=True).start()
+        time.sleep(0.1)  # so that it waits already
         http.client.HTTPConnection(*TCP).connect()  # which invites the visitor
         while not os.path.exists({str(visited)!r}):
-            threading.Event().wait(0.01)
-        print(socket.create_connection({address}).recv(9).decode())
+            time.sleep(0.01)
+        (own := socket.socket(socket.{family})).connect({address!r})
+        own.settimeout(5)
+        print(own.recv(9).decode())
     """
 
     def visit():
         strangers.tcp.settimeout(30)
         try:
-            with strangers.tcp.accept()[0], socket.create_connection(address, timeout=30) as visitor:
+            with strangers.tcp.accept()[0], socket.socket(getattr(socket, family)) as visitor:
+                visitor.settimeout(30)
+                visitor.connect(address)
                 return visitor.recv(9)
         finally:
             visited.touch()
@@ -180,12 +242,57 @@ def test_a_stranger_gets_nothing_from_a_server_of_the_trial(trial, strangers, tm
     with ThreadPoolExecutor() as pool:
         got, outcome = pool.submit(visit), trial(program)
     assert (got.result(), outcome.stdout) == (b"", "loss\n"), outcome.stderr
-    assert [f"port {address[1]} was closed" in gap for gap in outcome.gaps] == [True]
+    assert [f"{port} was closed" in gap for gap in outcome.gaps] == [True]
+
+
+def test_an_accept_that_fails_for_a_stranger_is_no_fault(trial, strangers):
+    name = f"\0miscast-{os.getpid()}"
+    program = f"""
+        import http.client, select
+        server = socket.create_server({name!r}, family=socket.AF_UNIX)
+        http.client.HTTPConnection(*TCP).connect()
+        select.select([server], [], [], 30)
+        server.accept()
+    """
+    strangers.tcp.settimeout(30)
+    with ThreadPoolExecutor() as pool, socket.socket(socket.AF_UNIX) as visitor:
+        pool.submit(lambda: (strangers.tcp.accept()[0].close(), visitor.connect(name)))
+        outcome = trial(program)
+    assert (outcome.report["outcome"], ["was closed" in gap for gap in outcome.gaps]) == ("stopped", [True])
+
+
+def test_an_accept_behaves_as_the_kernels(trial):
+    program = """
+        import signal, struct, threading
+        server = socket.create_server(("127.0.0.1", 0))
+        accept = lambda: checked(libc.accept(server.fileno(), None, None))
+        client = socket.create_connection(server.getsockname())
+        accepted, address = server.accept()
+        print(address == client.getsockname(), accepted.get_inheritable(), os.get_blocking(accepted.fileno()))
+        client = socket.create_connection(server.getsockname())
+        descriptor = libc.accept4(server.fileno(), None, None, socket.SOCK_NONBLOCK)
+        print(os.get_inheritable(descriptor), os.get_blocking(descriptor))
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+        attempt(accept)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        server.setblocking(False)
+        attempt(accept)
+        server.setblocking(True)
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("2l", 0, 50_000))
+        attempt(accept)
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, bytes(16))
+        threading.Timer(0.1, server.shutdown, [socket.SHUT_RDWR]).start()
+        attempt(accept)
+    """
+    expected = "True False True True False InterruptedError BlockingIOError BlockingIOError OSError"
+    assert trial(program).stdout.split() == expected.split()
 
 
 @pytest.mark.parametrize(
     ("client", "program"),
     [
+        ("socket", "attempt(socket.create_connection, TCP); raise ConnectionError('cannot connect')"),
         ("asyncio", "import asyncio; asyncio.run(asyncio.open_connection(*TCP))"),
         ("grpc", "import grpc; grpc.insecure_channel('%s:%d' % TCP).unary_unary('/a/b')(b'', timeout=5)"),
     ],
@@ -193,13 +300,30 @@ def test_a_stranger_gets_nothing_from_a_server_of_the_trial(trial, strangers, tm
 def test_a_source_that_cannot_be_judged_stops_the_trial_and_is_no_fault(trial, strangers, client, program):
     outcome = trial(program, needs=client)
     assert (strangers.reached(), outcome.status, outcome.report["outcome"]) == ([], 0, "stopped"), outcome.stderr
-    assert outcome.gaps[0].endswith(REFUSED) and "Traceback" not in outcome.stderr
+    assert [gap.endswith(REFUSED) for gap in outcome.gaps] == [True] and "Traceback" not in outcome.stderr
+    assert outcome.report["unchecked"][0]["location"]["file"].endswith("main.py")
+
+
+def test_a_check_that_was_stopped_before_its_first_step_gives_no_all_clear(trial):
+    outcome = trial("socket.create_connection(TCP)", "--card", "l4")
+    assert "the rest was not checked" in outcome.stderr and "No error found" not in outcome.stderr
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_a_refused_command_is_listed_once(trial, strangers):
+    outcome = trial("subprocess.run(['curl', '-q', '--noproxy', '*', 'http://%s:%d' % TCP], check=True)")
+    assert (strangers.reached(), [gap.split()[0] for gap in outcome.gaps]) == ([], ["`curl`"])
 
 
 @pytest.mark.parametrize("error", ["1 / 0", "s = socket.socket(); s.bind((TCP[0], 0)); natively(*s.getsockname())"])
 def test_a_later_error_of_the_programs_own_is_not_excused(trial, error):
     outcome = trial(f"attempt(socket.create_connection, TCP)\n{error}")
     assert (outcome.status, outcome.report["outcome"]) == (1, "failed")
+    assert "may be the cause" not in outcome.stderr
+
+
+def test_a_refusal_may_be_the_cause_of_an_exit_that_gives_none(trial):
+    assert "refused may be the cause" in trial("attempt(socket.create_connection, TCP)\nsys.exit(1)").stderr
 
 
 def test_a_judged_client_connects_and_leaves_no_pass_behind(trial, strangers):
@@ -208,15 +332,29 @@ def test_a_judged_client_connects_and_leaves_no_pass_behind(trial, strangers):
 
 
 def test_a_program_is_stopped_only_if_it_does_nothing_but_retry(monkeypatch, tmp_path):
-    def verdicts(cpu_share):
+    def verdicts(cpu_share, sleeps=False):
         watch = waiting.Waiting(str(tmp_path))
-        for second in range(0, 25, 5):
+        monkeypatch.setattr(waiting, "_sleeps", lambda _: sleeps)
+        for second in range(0, 200, 5):
             monkeypatch.setattr(waiting.time, "monotonic", lambda now=second: now)
             monkeypatch.setattr(waiting, "_now", lambda now=second: waiting._Since(now, now * cpu_share, 0))
-            yield watch.is_in_vain("store")
+            if watch.is_in_vain("store", 1):
+                return second
+        return None
 
-    assert list(verdicts(0.001)) == [False, False, False, True, False]
-    assert not any(verdicts(0.5))
+    assert (verdicts(0.001), verdicts(0.001, sleeps=True), verdicts(0.5)) == (15, 120, None)
+
+
+@pytest.mark.parametrize(("wait", "sleeps"), [("time.sleep(60)", True), ("sys.stdin.read()", False)])
+def test_a_sleep_is_told_from_a_wait_and_from_the_pause_between_tries(wait, sleeps):
+    command = [sys.executable, "-S", "-c", f"import sys, time; print(flush=True); {wait}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        time.sleep(0.2)
+        others = {each.pid for each in psutil.Process().children(recursive=True)} - {child.pid}
+        seen = waiting._sleeps(others), waiting._sleeps({*others, child.pid})
+        child.kill()
+    assert seen == (sleeps, False)
 
 
 def test_native_code_changes_no_real_files_mode_owner_or_times(trial, write):

@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 from functools import partial
 
@@ -7,6 +8,7 @@ from support.commands import ForkServer
 
 @pytest.fixture(scope="session")
 def tensorflow_server():
+    os.environ["GCS_RETRY_CONFIG_MAX_RETRIES"] = "0"  # it is read at the import, and retries take minutes
     with closing(
         ForkServer(
             (

@@ -121,6 +121,8 @@ class HostIsFull(NamedTuple):
 class Disconnected(NamedTuple):
     """A trial refused a connection."""
 
+    told: str | None = None  # its line in the report, if nobody knew the place in the program
+
 
 class Signalled(NamedTuple):
     """The program was asked to end from outside. A launcher answers that with a failure of its own."""
@@ -174,7 +176,7 @@ def summarise(entries: Iterable[Entry]) -> Report:
     frameworks.sort(key=lambda framework: not framework.virtual)  # in a run with several, that is the one to tell of
     return Report(
         findings=_findings(ordered),
-        unchecked=tuple(dict.fromkeys(event for event in events if isinstance(event, Unchecked))),
+        unchecked=_gaps([event for event in events if isinstance(event, Unchecked)]),
         internal_errors=tuple({event.message: event for event in events if isinstance(event, InternalError)}.values()),
         versions={name: version for framework in frameworks for name, version in framework.versions.items()},
         device=frameworks[0].device if frameworks else None,
@@ -211,6 +213,11 @@ def crowds(entries: Iterable[Entry]) -> list[list[GpuMemory]]:
         for start, _, gpu in records
     )
     return [group for group in groups if len(group) > 1]
+
+
+def _gaps(gaps: list[Unchecked]) -> tuple[Unchecked, ...]:
+    placed = {gap.message for gap in gaps if gap.location}
+    return tuple(dict.fromkeys(gap for gap in gaps if gap.location or gap.message not in placed))
 
 
 def _findings(entries: list[Entry]) -> tuple[Finding, ...]:

@@ -238,7 +238,7 @@ class _Run:
             )
             return
         earlier = self.events[: self.events.index(failure)] if failure else self.events
-        if any(isinstance(event, Disconnected) for event in earlier):
+        if not failure and any(isinstance(event, Disconnected) for event in earlier):  # an error would have said so
             yield "A connection that the trial refused may be the cause; `--allow-uploads` lets it out."
         if cuts := [event for event in earlier if isinstance(event, Cut) and event.limit != "--timeout"]:
             is_likely = failure and any(cut.shortfall and cut.shortfall.explains(failure.sizes) for cut in cuts)

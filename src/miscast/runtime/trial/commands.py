@@ -22,6 +22,7 @@ from miscast.runtime.shadow.shell_words import line_index, programs_of
 from miscast.runtime.shadow.tree import Shadow
 from miscast.runtime.trial import messengers, refusals
 from miscast.runtime.trial.terms import Terms
+from miscast.runtime.uploads import passes
 
 Function = Callable[..., Any]
 _NOT_FOUND = 127
@@ -140,6 +141,7 @@ class Commands:
         start = start._replace(words=messengers.withheld(start.words, environment, terms.folder))
         start = start._replace(is_offline=True, name=name, is_remote=any(map(_needs_network, others)))
         if start.is_remote and name:
+            start.environment[passes.IS_REPORTED] = "1"
             refusals.unchecked(self._failure(start))
         return start
 

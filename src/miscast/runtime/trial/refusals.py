@@ -8,7 +8,8 @@ from contextlib import suppress
 from traceback import walk_stack
 
 from miscast.runtime.interpreter import tracebacks
-from miscast.runtime.records.events import Disconnected
+from miscast.runtime.records.events import Disconnected, Excuse
+from miscast.runtime.records.journal import Journal
 from miscast.runtime.session import process, uncaught
 from miscast.runtime.shadow import calls
 from miscast.runtime.shadow.tree import Shadow
@@ -22,7 +23,6 @@ _NO_CONNECTION = re.compile(
     r"\b[Cc]onnect(ion|ing)?\b|Connect(ion)?(Error|Timeout)|UNAVAILABLE|DEADLINE_EXCEEDED|temporarily unavailable"
     r"|[Bb]rokers?(\b|Available)|sending request|KafkaTimeout|FutureTimeout"
 )
-_CUT_OFF = "the program failed for want of a connection, after the trial had refused one; `--allow-uploads` lets it out"
 _NO_MOVES = "native code could not move a file between folders, which a trial needs Linux 5.19 for, and a single disk"
 _PATH = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])|[^\s'"`(),;:]*[/.][^\s'"`(),;:]*\w""")
 
@@ -56,8 +56,11 @@ def examine(shadow: Shadow, error: BaseException) -> None:
     """Excuse an uncaught error that came of native code going round the shadow, or of a connection that was refused."""
     if process.current and uncaught.is_excused(process.current, error):  # a worker's copy quotes paths of source files
         return
-    if _follows_a_refused_connection(error):
-        excuse(error, _CUT_OFF)
+    if process.current and (refusal := _refusal_behind(error, process.current.whole_run.journal)):
+        if refusal.told:
+            excuse(error, refusal.told)  # which gives it its place
+        else:
+            process.current.whole_run.journal.note(Excuse(tracebacks.text_of(error) or type(error).__name__))
         return
     for link in tracebacks.chain(error):
         if tracebacks.came_from(link, calls.__name__):
@@ -73,15 +76,15 @@ def examine(shadow: Shadow, error: BaseException) -> None:
                     return
 
 
-def _follows_a_refused_connection(error: BaseException) -> bool:
+def _refusal_behind(error: BaseException, journal: Journal) -> Disconnected | None:
     """Native clients, and those that retry in a thread, raise an error of their own with no link to the refusal."""
-    links = list(tracebacks.chain(error))
-    if not (process.current and _NO_CONNECTION.search(f"{type(error).__name__}: {tracebacks.text_of(error)}")):
-        return False
-    numbers = [link.errno for link in links if isinstance(link, OSError) and link.errno]
-    if numbers and errno.EACCES not in numbers:  # the system has named another cause
-        return False
-    return any(isinstance(entry.event, Disconnected) for entry in process.current.whole_run.journal.entries())
+    if not _NO_CONNECTION.search(f"{type(error).__name__}: {tracebacks.text_of(error)}"):
+        return None
+    numbers = [link.errno for link in tracebacks.chain(error) if isinstance(link, OSError) and link.errno]
+    if numbers and not {errno.EACCES, errno.ECONNABORTED} & set(numbers):  # the system has named another cause
+        return None
+    latest_first = sorted(journal.entries(), key=lambda entry: -entry.last_ns)
+    return next((entry.event for entry in latest_first if isinstance(entry.event, Disconnected)), None)
 
 
 def _reason(shadow: Shadow, path: str, *, is_denied: bool) -> str | None:

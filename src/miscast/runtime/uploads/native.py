@@ -12,9 +12,13 @@ from miscast.runtime.uploads.refusal import refuse_remote_write, withhold
 
 # The files of native code that may connect, because this package or the shadow refuses their writes by name.
 JUDGED_LIBRARIES = re.compile(
-    r".*/((hf_xet|hf_transfer|libarrow(_s3|_gcs|_azure)?|libtensorflow_(framework|cc)|_?pycurl|_psycopg|pq|_mysql)\.[^/]*$"
+    r".*/((hf_xet|hf_transfer|libarrow(_s3|_gcs|_azure)?|_?pycurl|_psycopg|pq|_mysql)\.[^/]*$"
     r"|curl_cffi[./]|lib(aws-cpp-sdk|google_cloud_cpp|azure))"  # the last are Arrow's, where it shares the system's
 )
+# Its operators can write with no call of Python's. But each request connects anew, inside the function that makes it.
+TENSORFLOW = re.compile(r".*/libtensorflow_(framework|cc)\.[^/]*$")
+TENSORFLOW_REQUEST = rb"CurlHttpRequest4Send"
+TENSORFLOW_WRITES = rb"GcsFileSystem\d+(CreateDir|CreateNewUpload|Upload|RequestUpload|Delete|Rename)|grpc_"
 # These connect for whoever calls them.
 TRANSPORTS = re.compile(r".*/lib(curl|pq|mysqlclient|mariadb|ldap|sasl2|aws-c-)")
 # By a filesystem's `type_name`, or the scheme of an address.

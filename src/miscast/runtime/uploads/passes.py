@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 JUDGED, REPORTS_ITSELF = "judged", "reports"
+IS_REPORTED = "MISCAST_REPORTED"  # a variable of a command whose lack of a network is in the report already
 
 _badges: list[object] = []
 

@@ -63,14 +63,14 @@ def _judging() -> Iterator[None]:
 
 
 @contextmanager
-def _reaching(address: Any, *, sends: bool = True) -> Iterator[None]:
+def _reaching(address: Any) -> Iterator[None]:
     if isinstance(address, str) and address.startswith(_folder):  # a loader does this for every tensor
         yield
     elif _is_judged.get():
         with passes.shown(_folder, passes.JUDGED):
             yield
     elif not marks.has(_folder, marks.GATE):
-        if sends and _is_remote(address):
+        if _is_remote(address):
             raise refuse_connection(shown(address))
         yield
     else:
@@ -81,17 +81,38 @@ def _reaching(address: Any, *, sends: bool = True) -> Iterator[None]:
             raise refuse_connection(shown(address)) from None
 
 
-def _connect(connect: Around, sock: Any, address: Any, /) -> None:
-    import socket
-
-    is_datagram = sock.type == socket.SOCK_DGRAM and isinstance(address, tuple)
-    with _reaching(address, sends=not is_datagram):
+def _connect(connect: Around, sock: Any, address: Any, /) -> Any:
+    if _only_aims(sock, address):
+        return _aim(connect, sock, address)
+    with _reaching(address):
         connect(sock, address)
         # If a signal ends the wait at the gate, Python takes the connection to be under way, and soon to be made.
         if sock.gettimeout() != 0 and not _is_connected(sock):
             _connect_again(connect, sock, address)
-    if is_datagram and type(sock) is socket.socket:
-        sock.__class__ = _connected_datagrams(socket.socket)
+    return None
+
+
+def _only_aims(sock: Any, address: Any) -> bool:
+    import socket
+
+    return sock.type == socket.SOCK_DGRAM and isinstance(address, tuple) and not _is_judged.get()
+
+
+def _aim(connect: Around, sock: Any, address: Any) -> Any:
+    """Connecting a UDP socket is how a program learns its own address. So that works, and only a send is refused."""
+    import socket
+
+    result = errno.EACCES  # as `connect_ex` says it
+    with suppress(PermissionError), passes.shown(_folder, passes.REPORTS_ITSELF):
+        result = connect(sock, address)
+    if is_foreign := result == errno.EACCES:
+        with suppress(OSError):  # it takes effect all the same, and holds for whoever gets the descriptor
+            sock.shutdown(socket.SHUT_WR)
+        with passes.shown(_folder, passes.JUDGED):
+            result = connect(sock, address)
+    if type(sock) is socket.socket or (is_foreign and type(sock).__base__ is socket.socket):
+        sock.__class__ = _connected_datagrams(sock.__class__)
+    return result
 
 
 def _is_connected(sock: Any) -> bool:
@@ -111,10 +132,10 @@ def _connect_again(connect: Around, sock: Any, address: Any) -> None:
 
 
 def _connect_ex(connect: Around, sock: Any, address: Any, /) -> int:
-    import socket
-
+    if _only_aims(sock, address):
+        return int(_aim(connect, sock, address))
     try:
-        with _reaching(address, sends=sock.type != socket.SOCK_DGRAM):
+        with _reaching(address):
             if (number := int(connect(sock, address))) == errno.EACCES:
                 raise PermissionError
     except PermissionError:
@@ -123,11 +144,10 @@ def _connect_ex(connect: Around, sock: Any, address: Any, /) -> int:
 
 
 def _accept(accept: Around, sock: Any, /) -> Any:
-    """The gate judges only who is waiting already, so the wait comes first."""
+    """The wait comes first, since at the gate a signal is noticed late."""
     import select
-    import socket
 
-    would_wait = sock.gettimeout() is None and sock.family != socket.AF_UNIX and sock.fileno() >= 0
+    would_wait = sock.gettimeout() is None and sock.fileno() >= 0
     if not (would_wait and marks.has(_folder, marks.GATE)):
         return accept(sock)
     (arrival := select.poll()).register(sock, select.POLLIN)
@@ -145,15 +165,13 @@ def _send_to(send: Around, sock: Any, /, *args: Any) -> Any:
 
 
 def _send_message(send: Around, sock: Any, /, *args: Any) -> Any:
-    """The gate cannot see the address of this call."""
-    if len(args) == 4 and isinstance(args[3], tuple):
-        return sock.sendto(b"".join(args[0]), args[2], args[3])
-    return send(sock, *args)
+    is_addressed = len(args) == 4 and args[3] is not None
+    return _send_to(send, sock, *args) if is_addressed else send(sock, *args)
 
 
 @cache
 def _connected_datagrams(plain: Any) -> type:
-    """Connecting such a socket is harmless, so each send names its peer, for the gate to see."""
+    """Each send names its peer, so that the gate sees it and a refusal has its line."""
 
     def send(sock: Any, data: Any, flags: int = 0, /) -> Any:
         if marks.has(_folder, marks.GATE):

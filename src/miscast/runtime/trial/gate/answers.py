@@ -14,7 +14,7 @@ from miscast.runtime.records.events import Cut, Disconnected
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.trial.gate.callers import Caller
 from miscast.runtime.trial.gate.files import Files
-from miscast.runtime.trial.gate.held import METADATA, OUTPUTS, SERVING
+from miscast.runtime.trial.gate.held import ACCEPTING, METADATA, OUTPUTS, SERVING
 from miscast.runtime.trial.gate.seccomp import Call, Listener
 from miscast.runtime.trial.gate.waiting import Waiting
 from miscast.runtime.trial.terms import load_terms
@@ -22,6 +22,7 @@ from miscast.runtime.uploads.refusal import refused_connection
 
 if TYPE_CHECKING:
     from miscast.runtime.trial.gate.network import Network
+    from miscast.runtime.trial.gate.visitors import Visitors
 
 _MOST_LINES = 20  # of each kind, since `chmod -R` may name every file of a dataset
 
@@ -32,12 +33,16 @@ class Answers:
         self._files, self._waiting = Files(load_terms(folder), partial(self._unchecked, Files)), Waiting(folder)
         self._stop = stop
         self._told: dict[type, set[str]] = defaultdict(set)
+        self._refusals: dict[tuple[str, str], str] = {}
 
     def give(self, call: Call) -> None:
         caller, error = Caller(call.thread), 0
         try:
             if call.name in METADATA:
                 error = self._files.judge_metadata(call, caller)
+            elif call.name in ACCEPTING:
+                self._visitors.answer(call, caller)
+                return
             elif call.name not in OUTPUTS:
                 error = self._network.judge(call, caller)
             elif path := self._files.real_output(call, caller):
@@ -53,7 +58,13 @@ class Answers:
     def _network(self) -> "Network":
         from miscast.runtime.trial.gate.network import Network
 
-        return Network(self._folder, self._on_refused_connection, partial(self._unchecked, Network))
+        return Network(self._folder, self._on_refused_connection)
+
+    @cached_property
+    def _visitors(self) -> "Visitors":
+        from miscast.runtime.trial.gate.visitors import Visitors
+
+        return Visitors(self._listener, self._network.peers, self._on_visitor)
 
     def _redirect(self, call: Call, path: str) -> None:
         flags, mode = (word & 0x7FFFFFFF for word in call.arguments[2 if call.name == "openat" else 1 :][:2])
@@ -69,14 +80,20 @@ class Answers:
             self._listener.answer_with(call, descriptor, flags)
             posix.close(descriptor)
 
-    def _on_refused_connection(self, peer: str, client: str | None) -> None:
-        self._journal.add(Disconnected())
-        if client:
-            self._unchecked(Disconnected, refused_connection(peer, client))
-        if self._waiting.is_in_vain(peer):
+    def _on_refused_connection(self, peer: str, thread: int, client: str | None) -> None:
+        line = None
+        if client:  # which tries each address of a host
+            line = self._refusals.setdefault((client, peer.rpartition(":")[2]), refused_connection(peer, client))
+            self._unchecked(Disconnected, line)
+        self._journal.note(Disconnected(line))
+        if self._waiting.is_in_vain(peer, thread):
             told = f"The program only kept trying to reach {peer}, so it was stopped. `--allow-uploads` lets it out."
             self._journal.add(Cut("--timeout", stopped=True, told=told))
             self._stop()
+
+    def _on_visitor(self, line: str) -> None:
+        self._unchecked(Listener, line)
+        self._journal.note(Disconnected(line))
 
     def _unchecked(self, kind: type, message: str) -> None:
         if len(self._told[kind]) < _MOST_LINES:

@@ -4,15 +4,21 @@ import os
 import posix
 import re
 import time
+from bisect import bisect
 from contextlib import suppress
 from functools import cached_property
 from io import FileIO
+from itertools import takewhile
+
+from miscast.runtime.trial.gate import seccomp, symbols
 
 _CURRENT_FOLDER = -100
 _MOST_LOOKS = 3_000
-_LONGEST_PATH, _STACK_BYTES = 4096, 1 << 16
+_SLEEPS = ("nanosleep", "clock_nanosleep")
+_LONGEST_PATH, _STACK_BYTES, _STATUS_BYTES = 4096, 1 << 16, 1 << 14
 # Their addresses lie among the frames of any caller.
 _RUNTIME = re.compile(r"(ld-|ld\.|lib(c|pthread|stdc\+\+|c\+\+|gcc_s|python[\d.]*\w?)[.-]|python[\d.]*\w?$)")
+_C_LIBRARY = re.compile(r".*/libc[.-][^/]*$")
 
 
 class Caller:
@@ -24,6 +30,13 @@ class Caller:
         descriptor = posix.open(f"{self.folder}/mem", os.O_RDONLY)
         try:
             return posix.pread(descriptor, size, address)
+        finally:
+            posix.close(descriptor)
+
+    def write(self, address: int, content: bytes) -> None:
+        descriptor = posix.open(f"{self.folder}/mem", os.O_WRONLY)
+        try:
+            posix.pwrite(descriptor, content, address)
         finally:
             posix.close(descriptor)
 
@@ -51,8 +64,25 @@ class Caller:
     def has_mapped(self, path: str) -> bool:
         return any(words[-1] == path for words in self._maps)
 
+    def has_variable(self, name: str) -> bool:
+        with FileIO(f"{self.folder}/environ") as file:
+            return os.fsencode(f"\0{name}=") in b"\0" + file.readall()
+
     def process(self) -> int:
-        return next(int(line.split()[1]) for line in self._lines("status") if line.startswith("Tgid:"))
+        return int(self._status("Tgid")[0])
+
+    def parent(self) -> int:
+        return int(self._status("PPid")[0])
+
+    def has_a_signal(self) -> bool:
+        own, shared, blocked = (int(mask, 16) for mask in self._status("SigPnd", "ShdPnd", "SigBlk"))
+        return bool((own | shared) & ~blocked)
+
+    def sleeps(self) -> bool:
+        """For any thread, held or not."""
+        with suppress(OSError, ValueError):
+            return int("".join(self._lines("syscall")).partition(" ")[0]) in map(seccomp.number_of, _SLEEPS)
+        return False
 
     def program(self) -> str:
         return os.path.basename(posix.readlink(f"{self.folder}/exe"))
@@ -60,17 +90,42 @@ class Caller:
     def libraries(self) -> list[str]:
         """The files whose code is on its stack, innermost first, without C's and Python's own.
 
-        Few libraries keep frame pointers, so this takes each word that points at code for a return address. The first
-        is the caller of the C library. Further up, some are left over from earlier calls.
+        The first is the caller of the C library. Further up, some are left over from earlier calls.
         """
-        code = [
-            (int(words[0].partition("-")[0], 16), int(words[0].partition("-")[2], 16), words[-1])
-            for words in self._maps
-            if "x" in words[1] and words[-1][0] == "/" and not _RUNTIME.match(os.path.basename(words[-1]))
-        ]
-        stack = memoryview(self.read(self._stack_pointer(), _STACK_BYTES)).cast("Q")
-        words = dict.fromkeys(word for word in stack if code and code[0][0] <= word < code[-1][1])
-        return list(dict.fromkeys(path for word in words for start, end, path in code if start <= word < end))
+        paths = dict.fromkeys(path for path, _ in self._returns)
+        return [path for path in paths if not _RUNTIME.match(os.path.basename(path))]
+
+    def is_inside(self, library: str, function: bytes) -> bool:
+        """`function` is a pattern for names that the library exports. This too may be left over."""
+        spans = symbols.functions(library, function)
+        return any(address in span for path, address in self._returns if path == library for span in spans)
+
+    def is_resolving(self) -> bool:
+        """Whether it is `getaddrinfo` that makes the call."""
+        innermost = takewhile(lambda place: _C_LIBRARY.match(place[0]), self._returns)
+        return any(address in span for path, address in innermost for span in symbols.functions(path, b"getaddrinfo"))
+
+    @cached_property
+    def _returns(self) -> list[tuple[str, int]]:
+        """Each word of its stack that points at code, as a file and an address in it. Few keep frame pointers."""
+        code, bases = [], {}
+        for span, access, offset, *_, path in self._maps:
+            start, end = (int(each, 16) for each in span.split("-"))
+            if not int(offset, 16):
+                bases[path] = start
+            if "x" in access and path[0] == "/":
+                code.append((start, end, path, bases.get(path, start)))
+        returns = []
+        for word in dict.fromkeys(memoryview(self.read(self._stack_pointer(), _STACK_BYTES)).cast("Q")):
+            start, end, path, base = code[bisect(code, (word + 1,)) - 1]
+            if start <= word < end:
+                returns.append((path, word - base))
+        return returns
+
+    def _status(self, *names: str) -> list[str]:
+        with FileIO(f"{self.folder}/status") as file:
+            text = os.fsdecode(file.read(_STATUS_BYTES))
+        return [text.partition(f"\n{name}:")[2].partition("\n")[0] for name in names]
 
     def _stack_pointer(self) -> int:
         for _ in range(_MOST_LOOKS):

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from miscast.runtime.trial.gate import seccomp
-from miscast.runtime.trial.gate.held import METADATA, NETWORK, OUTPUTS
+from miscast.runtime.trial.gate.held import HANDING_OVER, METADATA, NETWORK, OUTPUTS
 from miscast.runtime.trial.terms import Terms
 
 
@@ -28,7 +28,9 @@ class Handover:
             if line.recv(1):
                 held = {**dict.fromkeys(METADATA, ()), **OUTPUTS, **({} if terms.allow_uploads else NETWORK)}
                 listener = seccomp.install(held, absent=["io_uring_setup"])  # a ring would go round the filter
-                line.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener))])
+                line.sendmsg(
+                    [b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener))], HANDING_OVER
+                )
                 posix.close(listener)
                 return True
         return False

@@ -5,8 +5,14 @@ import os
 from miscast.runtime.shadow.calls import REDIRECTED
 from miscast.runtime.trial.gate.seccomp import Test
 
-SERVING = ("bind", "listen", "accept", "accept4")
-NETWORK = {**dict.fromkeys(("connect", *SERVING), ()), "sendto": (Test(5, 0xFFFFFFFF),)}  # one with an address
+ACCEPTING = ("accept", "accept4")
+SERVING = ("bind", "listen", *ACCEPTING)
+HANDING_OVER = 2  # MSG_PEEK, which means nothing to a send. It marks the one before which nobody could answer
+NETWORK = {
+    **dict.fromkeys(("connect", "sendmmsg", *SERVING), ()),
+    "sendto": (Test(5, 0xFFFFFFFF),),  # one with an address
+    "sendmsg": (Test(2, HANDING_OVER, is_wanted=False),),  # a filter cannot see whether it has one
+}
 # By the positions of the folder's descriptor, the path and the flags. The last word says whether a link is followed.
 METADATA: dict[str, tuple[int | None, int | None, int | None, bool]] = {
     **dict.fromkeys(("chmod", "chown", "utime", "utimes", "setxattr", "removexattr"), (None, 0, None, True)),

@@ -3,60 +3,79 @@
 import errno
 import os
 import re
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from miscast.runtime.trial.gate import visitors
 from miscast.runtime.trial.gate.callers import Caller
-from miscast.runtime.trial.gate.peers import Kind, Peers
+from miscast.runtime.trial.gate.held import SERVING
+from miscast.runtime.trial.gate.peers import LONGEST_ADDRESS, Kind, Peers
 from miscast.runtime.trial.gate.seccomp import Call
-from miscast.runtime.uploads import passes
-from miscast.runtime.uploads.native import JUDGED_LIBRARIES, TRANSPORTS
+from miscast.runtime.uploads import native, passes
 
-_LONGEST_ADDRESS = 128
-_NAME_SERVICES = re.compile(r".*/lib(nss_|resolv)")
+_NAME_SERVICES = re.compile(r".*/(lib(nss_|resolv|cares)|_cares\.)")
+_MESSAGE = struct.Struct("QI52x")  # an `mmsghdr`, which begins as a `msghdr` does: with an address and its size
+_MOST_MESSAGES = 1024
 
 
 class Network:
-    def __init__(
-        self, folder: str, on_refusal: Callable[[str, str | None], None], unchecked: Callable[[str], None]
-    ) -> None:
-        """`on_refusal` takes the peer and the client, which is None if that will report it with its line."""
-        self._folder, self._on_refusal, self._peers = folder, on_refusal, Peers(folder)
-        self._unchecked = unchecked
+    def __init__(self, folder: str, on_refusal: Callable[[str, int, str | None], None]) -> None:
+        """`on_refusal` takes the peer, the thread and the client, which is None if that reports it with its line."""
+        self._folder, self._on_refusal, self.peers = folder, on_refusal, Peers(folder)
 
     def judge(self, call: Call, caller: Caller) -> int:
         """The call's error, or 0."""
-        descriptor = call.arguments[0]
-        if call.name.startswith("accept"):
-            return visitors.judge(caller, descriptor, self._peers, self._unchecked)
-        if call.name in ("bind", "listen") or passes.has(self._folder, passes.JUDGED, caller.thread):
-            self._peers.note_own(caller, descriptor)
+        if call.name not in SERVING and not (addresses := _addresses(call, caller)):
             return 0
-        sends = call.name == "sendto"
-        pointer, size = call.arguments[4:6] if sends else call.arguments[1:3]
-        address = caller.read(pointer, min(size & 0xFFFFFFFF, _LONGEST_ADDRESS))
-        peer = self._peers.at(caller, descriptor, address)
+        if call.name in SERVING or passes.has(self._folder, passes.JUDGED, caller.thread):
+            self.peers.note_own(caller, call.arguments[0])
+            return 0
+        return next(filter(None, (self._judge_address(call, caller, each) for each in addresses)), 0)
+
+    def _judge_address(self, call: Call, caller: Caller, address: bytes) -> int:
+        peer = self.peers.at(caller, call.arguments[0], address)
         if peer.kind is Kind.HARMLESS:
             return 0
-        # Connecting a UDP socket sends nothing, and tells a program its own address. But only Python's sends are held.
-        if peer.is_datagram and not sends and caller.has_mapped(passes.badge(self._folder)):
-            return 0
+        # Connecting a UDP socket sends nothing, and tells the local address. But what is then written cannot be held.
+        only_aims = peer.is_datagram and call.name == "connect"
         client = None
         if not passes.has(self._folder, passes.REPORTS_ITSELF, caller.thread):
             libraries, is_held = caller.libraries(), caller.has_mapped(passes.badge(self._folder))
-            if _is_judged(libraries, is_held=is_held):
+            if (only_aims and caller.is_resolving()) or _is_judged(caller, libraries, is_held=is_held):
                 return 0
-            client = _package_of(libraries[0]) if libraries and is_held else caller.program()
+            if is_held or not caller.has_variable(passes.IS_REPORTED):
+                client = _package_of(libraries[0]) if libraries and is_held else caller.program()
+        elif only_aims:
+            return errno.EACCES  # Python shuts it for writing, and comes again with a pass
         if peer.kind is Kind.NOBODY:  # a rank that is early tries again. By then the kernel might find a stranger there
             return errno.ECONNREFUSED
-        self._on_refusal(peer.name, client)
+        self._on_refusal(peer.name, caller.thread, client)
         return errno.EACCES
 
 
-def _is_judged(libraries: list[str], *, is_held: bool) -> bool:
+def _addresses(call: Call, caller: Caller) -> set[bytes]:
+    """Each `sockaddr` that the call names."""
+    places: Iterable[tuple[int, ...]]
+    if call.name in ("connect", "sendto"):
+        places = [call.arguments[1:3] if call.name == "connect" else call.arguments[4:6]]
+    else:
+        count = min(call.arguments[2] & 0xFFFFFFFF, _MOST_MESSAGES) if call.name == "sendmmsg" else 1
+        size = count * _MESSAGE.size
+        places = _MESSAGE.iter_unpack(caller.read(call.arguments[1], size).ljust(size, b"\0"))
+    return {caller.read(pointer, min(size & 0xFFFFFFFF, LONGEST_ADDRESS)) for pointer, size in places if pointer}
+
+
+def _is_judged(caller: Caller, libraries: list[str], *, is_held: bool) -> bool:
     """Another Python has the same libraries, and none of our checks around them."""
-    suspects = libraries if libraries and TRANSPORTS.match(libraries[0]) else libraries[:1]
-    return any(_NAME_SERVICES.match(path) or (is_held and JUDGED_LIBRARIES.match(path)) for path in suspects)
+    suspects = libraries if libraries and native.TRANSPORTS.match(libraries[0]) else libraries[:1]
+    return any(_NAME_SERVICES.match(path) or (is_held and _only_reads(caller, path)) for path in suspects)
+
+
+def _only_reads(caller: Caller, library: str) -> bool:
+    if native.TENSORFLOW.match(library):
+        is_inside = partial(caller.is_inside, library)
+        return is_inside(native.TENSORFLOW_REQUEST) and not is_inside(native.TENSORFLOW_WRITES)
+    return native.JUDGED_LIBRARIES.match(library) is not None
 
 
 def _package_of(library: str) -> str:

@@ -6,6 +6,7 @@ import re
 import socket
 import struct
 import sys
+from contextlib import suppress
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from miscast.runtime.shadow.view import lies_in
 from miscast.runtime.trial.gate.callers import Caller
 from miscast.runtime.uploads.sockets import DNS_PORT, shown
 
+LONGEST_ADDRESS = 128
 _LISTENING, _NO_INODE = "0A", "0"
 _WAITING = ("01", "08")  # established, or closed by the peer
 # Socket files through which correct programs look up names, log, draw, play sound and share a GPU.
@@ -44,18 +46,25 @@ class Peers:
     def note_own(self, caller: Caller, descriptor: int) -> None:
         self._own.add(_inode_of(caller, descriptor))
 
-    def waiting_at(self, caller: Caller, descriptor: int) -> tuple[int, list[bool]]:
-        """A server's port, and for each connection that it has yet to accept, whether that is a stranger's."""
+    def is_a_stranger(self, caller: Caller, client: socket.socket, address: bytes) -> bool:
+        """For a connection that has been accepted, and the `sockaddr` of its other end."""
+        if client.family == socket.AF_UNIX:
+            process, _, _ = struct.unpack("3i", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            return _is_outside(process)
+        host, port = _host_and_port(address)
+        clients = _clients_of(client.getsockname()[1], caller.table("tcp") + caller.table("tcp6"))
+        return self._is_foreign(host, clients.get((host, port), _NO_INODE))
+
+    def port_with_a_stranger_waiting(self, caller: Caller, descriptor: int) -> int | None:
         if not _protocol_of(caller, descriptor).startswith(b"TCP"):
-            return 0, []
+            return None
         rows, inode = caller.table("tcp") + caller.table("tcp6"), _inode_of(caller, descriptor)
         _, port = next((_endpoint(row[1]) for row in rows if row[9] == inode), (None, 0))
-        ending = f":{port:04X}"
-        clients = {_endpoint(row[1]): row[9] for row in rows if row[2].endswith(ending)}
-        waiting = (_endpoint(row[2]) for row in rows if row[1].endswith(ending) and _is_waiting(row))
-        return port, [self._is_a_stranger(host, clients.get((host, number), _NO_INODE)) for host, number in waiting]
+        clients = _clients_of(port, rows)
+        waiting = (_endpoint(row[2]) for row in rows if row[1].endswith(f":{port:04X}") and _is_waiting(row))
+        return port if any(self._is_foreign(each[0], clients.get(each, _NO_INODE)) for each in waiting) else None
 
-    def _is_a_stranger(self, host: IPv4Address | IPv6Address, inode: str) -> bool:
+    def _is_foreign(self, host: IPv4Address | IPv6Address, inode: str) -> bool:
         """A client on this machine that has closed its end has no inode, and reads nothing."""
         return not _is_local(host) or not (inode == _NO_INODE or inode in self._own)
 
@@ -66,10 +75,9 @@ class Peers:
             return self._at_file(caller, address[2:])
         if family not in (socket.AF_INET, socket.AF_INET6):
             return Peer(Kind.HARMLESS)
-        port = int.from_bytes(address[2:4], "big")
-        host = _plain(address[4:8] if family == socket.AF_INET else address[8:24])
+        host, port = _host_and_port(address)
         is_datagram = _protocol_of(caller, descriptor).startswith(b"UDP")
-        if port == DNS_PORT or (is_datagram and not port):  # the resolver ranks addresses by connecting to port 0
+        if port == DNS_PORT or (is_datagram and not port):  # resolvers rank addresses by connecting to port 0
             return Peer(Kind.HARMLESS)
         if _is_local(host):
             inodes = _bound_to(caller, host, port, is_datagram=is_datagram)
@@ -92,6 +100,23 @@ class Peers:
         inodes = {row[6] for row in caller.table("unix") if row[7:] == [name]}
         is_harmless = bool(inodes & self._own) or (name.startswith("@") and not inodes)
         return Peer(Kind.HARMLESS) if is_harmless else Peer(Kind.FOREIGN, name)
+
+
+def _is_outside(process: int) -> bool:
+    """The keeper adopts the trial's orphans. A client that has ended reads nothing."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        while process not in (0, os.getpid()):
+            process = Caller(process).parent()
+    return process == 0
+
+
+def _host_and_port(address: bytes) -> tuple[IPv4Address | IPv6Address, int]:
+    is_short = int.from_bytes(address[:2], sys.byteorder) == socket.AF_INET
+    return _plain(address[4:8] if is_short else address[8:24]), int.from_bytes(address[2:4], "big")
+
+
+def _clients_of(port: int, rows: list[list[str]]) -> dict[tuple[IPv4Address | IPv6Address, int], str]:
+    return {_endpoint(row[1]): row[9] for row in rows if row[2].endswith(f":{port:04X}")}
 
 
 def _inode_of(caller: Caller, descriptor: int) -> str:

@@ -9,15 +9,17 @@ import select
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 _OLDEST_LINUX = (5, 5)  # which can let a call go on
+HANDS_OVER = (5, 14)  # which can make a descriptor the result of a call
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}  # the column below, and the kernel's name
 # fmt: off
 _NUMBERS = {
-    "seccomp": (317, 277), "io_uring_setup": (425, 425),
+    "seccomp": (317, 277), "io_uring_setup": (425, 425), "nanosleep": (35, 101), "clock_nanosleep": (230, 115),
     "connect": (42, 203), "sendto": (44, 206), "bind": (49, 200), "listen": (50, 201),
-    "accept": (43, 202), "accept4": (288, 242),
+    "accept": (43, 202), "accept4": (288, 242), "sendmsg": (46, 211), "sendmmsg": (307, 269),
     "open": (2, None), "openat": (257, 56),
     "chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53), "fchmodat2": (452, 452),
     "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "fchownat": (260, 54),
@@ -31,6 +33,7 @@ _SPECULATE, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32  # without the first, older
 _LOAD, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_IS_VALID = 0x80082102  # as Linux 5.0 numbered it, which later ones still take
 _CONTINUE, _AS_THE_RESULT, _SAME_CPU = 1, 2, 1
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 
@@ -55,11 +58,10 @@ def install(held: dict[str, tuple[Test, ...]], absent: Iterable[str]) -> int:
 
     A call in `held` waits for an answer if it passes all its tests. One in `absent` fails as on a kernel without it.
     """
-    system = os.uname()
-    version = tuple(map(int, re.findall(r"\d+", system.release)[:2]))
-    if system.machine not in _ARCHITECTURES or version < _OLDEST_LINUX or struct.calcsize("P") != 8:
+    machine = os.uname().machine
+    if machine not in _ARCHITECTURES or linux_version() < _OLDEST_LINUX or struct.calcsize("P") != 8:
         raise OSError(errno.ENOSYS, "seccomp")
-    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _ARCHITECTURES[system.machine][1]), (_RETURN, 0, 0, _ALLOW)]
+    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _ARCHITECTURES[machine][1]), (_RETURN, 0, 0, _ALLOW)]
     steps.append((_LOAD, 0, 0, 0))
     for name, tests in held.items():
         steps += _steps(name, tests, _NOTIFY)
@@ -71,18 +73,23 @@ def install(held: dict[str, tuple[Test, ...]], absent: Iterable[str]) -> int:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     for recent in (_WAIT_KILLABLE, 0):  # from Linux 5.19, a signal does not fail a call that is being answered
-        words = (_number("seccomp") or 0, _SET_FILTER, _SPECULATE | _NEW_LISTENER | recent)
+        words = (number_of("seccomp") or 0, _SET_FILTER, _SPECULATE | _NEW_LISTENER | recent)
         if (descriptor := libc.syscall(*map(ctypes.c_long, words), program)) >= 0:
             return int(descriptor)
     raise OSError(ctypes.get_errno(), "seccomp")
 
 
-def _number(name: str) -> int | None:
+@cache
+def linux_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
+def number_of(name: str) -> int | None:
     return _NUMBERS[name][_ARCHITECTURES[os.uname().machine][0]]
 
 
 def _steps(name: str, tests: tuple[Test, ...], action: int) -> list[tuple[int, int, int, int]]:
-    if (number := _number(name)) is None:
+    if (number := number_of(name)) is None:
         return []
     body = [(_RETURN, 0, 0, action), (_RETURN, 0, 0, _ALLOW)]
     for test in tests:
@@ -95,7 +102,7 @@ def _steps(name: str, tests: tuple[Test, ...], action: int) -> list[tuple[int, i
 class Listener:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._names = {_number(name): name for name in _NUMBERS}
+        self._names = {number_of(name): name for name in _NUMBERS}
         with suppress(OSError):  # Linux 6.6
             fcntl.ioctl(descriptor, _SET_FLAGS, _SAME_CPU)
 
@@ -110,6 +117,13 @@ class Listener:
                 continue
             key, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
             yield Call(key, thread, self._names[number], tuple(arguments))
+
+    def is_waiting(self, call: Call) -> bool:
+        try:
+            fcntl.ioctl(self._descriptor, _IS_VALID, struct.pack("=Q", call.key))
+        except OSError:
+            return False
+        return True
 
     def answer(self, call: Call, error: int) -> None:
         """With 0 the call goes on, and Landlock still judges it."""

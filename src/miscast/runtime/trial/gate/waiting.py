@@ -5,8 +5,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from miscast.runtime.launch import debugger
+from miscast.runtime.trial.gate.callers import Caller
 
 PATIENCE_SECONDS = 15
+SLEEP_SECONDS = 120  # it may sleep to pace its work, or to poll for the connection
 _LEAST_TRIES = 3
 _IDLE_SHARE = 0.02  # of one core
 _IDLE_BYTES = 1 << 20
@@ -17,15 +19,19 @@ class _Since(NamedTuple):
     cpu_seconds: float
     written: int
     tries: int = 1
+    idle_seconds: float = 0  # before that
+    has_slept: bool = False
 
 
 class Waiting:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._since: dict[str, _Since] = {}
+        self._retrying: set[int] = set()
 
-    def is_in_vain(self, peer: str) -> bool:
+    def is_in_vain(self, peer: str, thread: int) -> bool:
         """For each refusal. A job that trains or downloads while its logger retries goes on."""
+        self._retrying.add(thread)
         if (since := self._since.get(peer)) is None:
             self._since[peer] = _now()
             return False
@@ -34,7 +40,18 @@ class Waiting:
             return False
         self._since[peer] = now = _now()
         is_idle = abs(now.cpu_seconds - since.cpu_seconds) < _IDLE_SHARE * (now.when - since.when)
-        return is_idle and abs(now.written - since.written) < _IDLE_BYTES and not debugger.has_opened(self._folder)
+        if not is_idle or abs(now.written - since.written) >= _IDLE_BYTES or debugger.has_opened(self._folder):
+            return False
+        seconds, has_slept = since.idle_seconds + now.when - since.when, since.has_slept or _sleeps(self._retrying)
+        self._since[peer] = now._replace(idle_seconds=seconds, has_slept=has_slept)
+        return not has_slept or seconds >= SLEEP_SECONDS
+
+
+def _sleeps(retrying: set[int]) -> bool:
+    """Whether a main thread does, other than between its own tries."""
+    import psutil
+
+    return any(Caller(each.pid).sleeps() for each in psutil.Process().children(True) if each.pid not in retrying)
 
 
 def _now() -> _Since:
