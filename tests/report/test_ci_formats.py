@@ -73,9 +73,8 @@ def test_reports_follow_the_schema(report, miscast, write, tmp_path):
 
 
 def test_annotations_keep_text_as_text(report, tmp_path):
-    blank, first, second, third, *rest = formats.render("github", report, str(tmp_path)).splitlines()
+    first, second, third, *rest = formats.render("github", report, str(tmp_path)).splitlines()
     file = "file=sub/a%2Cb%3A 1%25.py"
-    assert blank == ""
     assert first.startswith(
         f"::error title=miscast (dtype-mismatch),{file},line=1,endLine=1,col=9,endColumn=12"
         "::`layers[0](x)` is {0} 5%250A\\n::error::forged%0A"
@@ -103,7 +102,7 @@ def test_a_checkout_in_a_folder_of_the_workspace_is_the_root_and_a_submodule_is_
 def test_what_does_not_fit_an_annotation_goes_to_the_log_as_text(tmp_path):
     traceback = "\n".join(["😀" * 99] * 30 + ["::error::forged ##[error]forged", "the end"])
     report = Report(internal_errors=(InternalError("KeyError: 1", traceback),))
-    _, command, *rest, _ = formats.render("github", report, str(tmp_path)).splitlines()
+    command, *rest, _ = formats.render("github", report, str(tmp_path)).splitlines()
     message = unquote(command.split("::", 2)[2])
     assert message.startswith("KeyError: 1\n") and len(message.encode("utf-16-le")) <= 2 * 4096
     assert (message + "".join(rest)).count("😀") == 99 * 30

@@ -58,6 +58,11 @@ def test_a_finding_begins_its_line_after_one_that_the_program_left_unfinished(wr
     assert "step 1\ntrain.py:3:" in screen.stdout
 
 
+def test_so_does_an_annotation(bare_miscast, write):
+    write("train.py", "import os\nos.write(2, b'step 1')\nos._exit(1)\n")
+    assert "step 1\n::error " in bare_miscast("run", "--timeout", "60", "--format", "github", "train.py").stderr
+
+
 def test_the_hook_fails_on_a_fault_and_may_write_over_its_own_output(miscast, write):
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     path = write("train.py", PROGRAM)

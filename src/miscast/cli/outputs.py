@@ -57,8 +57,10 @@ class Outputs:
             if self._output and self._save(self._output, text):
                 return written
             flush_streams()
-            if self._format == "concise" and report.findings and not self._stdout and _shares_a_screen():
-                text = "\n" + text  # an editor would take a line that the program left unfinished for part of the path
+            # A command or a path must begin its line, and the program may have left one unfinished.
+            begins_with_a_path = self._format == "concise" and report.findings and _shares_a_screen()
+            if not self._stdout and (text.startswith("::") or begins_with_a_path):
+                text = "\n" + text
             with suppress(OSError):
                 print(text, end="", file=self._stdout or self._terminal(), flush=True)
         else:

@@ -37,8 +37,7 @@ def render(report: Report, start: str) -> str:
     closing = styled.plain([*text_format.epilogue(report, root), text_format.summary(report, "")]).replace(
         "##[", "## ["
     )
-    # A command must begin its line, and the program may have left one unfinished.
-    return "".join(["\n" if commands else "", *commands, closing])
+    return "".join([*commands, closing])
 
 
 def _body(finding: Finding, root: str) -> list[Line]:
