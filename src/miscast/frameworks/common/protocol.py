@@ -8,7 +8,7 @@ from miscast.model.evidence import Evidence
 from miscast.model.memory import GpuMemory
 from miscast.model.places import Span
 from miscast.model.progress import Progress
-from miscast.model.settings import Limit, Settings
+from miscast.model.settings import Settings
 from miscast.model.shortfalls import Shortfall
 
 if TYPE_CHECKING:  # imported at the first fault
@@ -41,8 +41,11 @@ class Host(Protocol):
     def cut_pass(self, shortfall: Shortfall | None = None, told: str | None = None) -> None:
         """Record that `--max-batches` kept some data from the program. `told` replaces the usual sentence."""
 
-    def stop_program(self, limit: Limit, told: str | None = None) -> NoReturn:
-        """End the whole program, which is no failure. `told` replaces the usual sentence."""
+    def stop_program(self, told: str | None = None) -> NoReturn:
+        """End the whole program for `--max-steps`, which is no failure. `told` replaces the usual sentence."""
+
+    def limit_if_late(self, steps_done: int) -> int | None:
+        """Once `fix` is out of patience, these steps become the limit, for this run and the later ones."""
 
     def notice(self, message: str) -> None:
         """Tell the user one line, once per run."""

@@ -69,7 +69,7 @@ class Steps:
             told = (
                 f"The run was slow on this CPU, so it was stopped after step {self.begun}. --max-steps N runs N steps."
             )
-            self.host.stop_program("--max-steps", told)
+            self.host.stop_program(told)
 
     def add_optimizer(self) -> None:
         self._expect(Work.UPDATE)
@@ -117,13 +117,13 @@ class Steps:
             if self._limit and self._free_calls[doer] > MAX_FREE_CALLS + self._limit:
                 self.host.unchecked(f"this was called {MAX_FREE_CALLS:,} times with no training step between")
                 self._enter("forward")
-                self.host.stop_program("--max-steps")
+                self.host.stop_program()
             return False
         if not self._in_this_step or doer in self._in_this_step:
-            self._hold_if_late()
+            self._limit = self.host.limit_if_late(self.begun) or self._limit
             self.stop_if_late()
             if self._limit and self.begun >= self._limit:
-                self.host.stop_program("--max-steps")
+                self.host.stop_program()
             self.begun += count
             self._in_this_step.clear()
             self._free_calls.clear()
@@ -134,16 +134,6 @@ class Steps:
     def _enter(self, phase: Phase) -> None:
         if self.host.settings.follows_progress:
             self.host.record_progress(Progress(phase, self.begun, self._expected is Work.UPDATE))
-
-    def _hold_if_late(self) -> None:
-        """The steps that are done by then become the limit, for this run and the later ones."""
-        last_step_at = self.host.settings.last_step_at
-        if self.begun and last_step_at and time.time() > last_step_at:
-            from miscast.frameworks.common import recording
-            from miscast.model.results import Held
-
-            self._limit = self.begun
-            recording.recorder.write(Held(self._limit))
 
     @cached_property
     def _means_to_train(self) -> bool:

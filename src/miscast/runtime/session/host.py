@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from miscast.model.findings import InternalError, Note, Report, Unchecked
 from miscast.model.memory import GpuMemory
 from miscast.model.places import Span
 from miscast.model.progress import Progress
-from miscast.model.settings import Limit, Settings
+from miscast.model.settings import Settings
 from miscast.model.shortfalls import Shortfall
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.imports import own_imports
@@ -141,14 +142,23 @@ class Session:
     def cut_pass(self, shortfall: Shortfall | None = None, told: str | None = None) -> None:
         self.whole_run.journal.note(Cut("--max-batches", shortfall=shortfall, told=told))
 
-    def stop_program(self, limit: Limit, told: str | None = None) -> NoReturn:
+    def stop_program(self, told: str | None = None) -> NoReturn:
         self.settle()
-        self.whole_run.journal.add(Cut(limit, stopped=True, told=told))
+        self.whole_run.journal.add(Cut("--max-steps", stopped=True, told=told))
         with own_imports():
             from miscast.runtime.session import stopping
 
             stopping.begin(self.whole_run.journal.folder)
         raise SystemExit(0)
+
+    def limit_if_late(self, steps_done: int) -> int | None:
+        if not (steps_done and self.settings.last_step_at and time.time() > self.settings.last_step_at):
+            return None
+        from miscast.frameworks.common import recording
+        from miscast.model.results import Held
+
+        recording.recorder.write(Held(steps_done))
+        return steps_done
 
     def notice(self, message: str) -> None:
         if message in self._notices:

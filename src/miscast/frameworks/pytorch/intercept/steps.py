@@ -1,7 +1,6 @@
 """Counts the program's optimizer steps, tells how far it has come, and stops it at `--max-steps`."""
 
 import sys
-import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -40,7 +39,7 @@ def install(patches: Patches, layer: Layer) -> None:
     global _current
     settings = active.host.settings
     long_steps = LongSteps(layer) if settings.shortens_long_steps else None
-    steps = _current = _Steps(settings.max_steps, settings.last_step_at, long_steps)
+    steps = _current = _Steps(settings.max_steps, long_steps)
     patches.on_undo(register_optimizer_step_pre_hook(steps.before_update).remove)
     patches.set(capture, "on_replayed_step", steps.replay_update)
     patches.wrap(Optimizer, "__init__", steps.make_optimizer)
@@ -54,8 +53,8 @@ def install(patches: Patches, layer: Layer) -> None:
 class _Steps:
     """Optimizers that take turns, as in a GAN, share a step. The next begins when one of them comes round again."""
 
-    def __init__(self, limit: int | None, last_step_at: float | None, long_steps: LongSteps | None) -> None:
-        self._limit, self._last_step_at, self.long_steps = limit, last_step_at, long_steps
+    def __init__(self, limit: int | None, long_steps: LongSteps | None) -> None:
+        self._limit, self.long_steps = limit, long_steps
         self._begun = self._updates = self._skips = 0
         self._in_this_step: set[int] = set()
         self._backward_passes, self._has_optimizer = 0, False
@@ -84,7 +83,7 @@ class _Steps:
 
     def run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self.tally.is_enough:
-            active.host.stop_program("--max-steps", TOLD if self._begun < (self._limit or 0) else None)
+            active.host.stop_program(TOLD if self._begun < (self._limit or 0) else None)
         self._backward_passes += self._has_optimizer
         self._enter("backward")
         try:
@@ -115,26 +114,17 @@ class _Steps:
         if not self._in_this_step or id(optimizer) in self._in_this_step:
             self._begun += 1
             self._in_this_step.clear()
-            self._hold_if_late()
+            self._limit = active.host.limit_if_late(self._begun - 1) or self._limit
             if self.long_steps:
                 self.long_steps.note_step()
         self._enter("update")
         if self._limit and self._begun > self._limit:
-            active.host.stop_program("--max-steps")
+            active.host.stop_program()
         self._in_this_step.add(id(optimizer))
 
     def _enter(self, phase: Phase) -> None:
         if active.host.settings.follows_progress and not torch.compiler.is_dynamo_compiling():
             active.host.record_progress(Progress(phase, self._begun, self._has_optimizer, self.tally.is_enough))
-
-    def _hold_if_late(self) -> None:
-        """The steps that are done by then become the limit, for this run and the later ones."""
-        if self._begun > 1 and self._last_step_at and time.time() > self._last_step_at:
-            from miscast.frameworks.common import recording
-            from miscast.model.results import Held
-
-            self._limit = self._begun - 1
-            recording.recorder.write(Held(self._limit))
 
 
 _current: _Steps | None = None
