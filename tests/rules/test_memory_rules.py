@@ -51,7 +51,7 @@ def test_activations_get_their_layers_their_line_and_a_batch_size(overflow):
     batch, checkpointing, cards = finding.advice.splitlines()
     assert "about 62% of this size" in batch
     assert "checkpointing" in checkpointing
-    assert cards.startswith("as it is, the job fits: rtx5090, a100-40gb")
+    assert cards.startswith("as it is, the job would fit on: rtx5090, a100-40gb")
 
 
 @pytest.mark.parametrize(

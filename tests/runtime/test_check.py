@@ -165,6 +165,39 @@ def test_a_long_step_is_run_once_and_the_next_is_only_begun(miscast, write):
     assert miscast("check", "train.py").report["steps"] == 3
 
 
+GAN = """
+    generator = torch.nn.Linear(2, 2).cuda()
+    rare = torch.optim.Adam(generator.parameters())
+    for epoch in range(9):
+        for count, batch in enumerate(loader, 1):
+            model(batch.cuda()).sum().backward()
+            optimizer.step()
+            if count % EVERY == 0:
+                loss = generator(batch.cuda()).sum()
+                loss.backward()
+                rare.step()
+        print(count, loss.shape)
+    """
+
+
+@pytest.mark.parametrize(("every", "flags", "steps"), [("1", [], 3), ("5", [], 10), ("5", ["--max-steps", "4"], 4)])
+def test_an_optimizer_that_steps_rarely_is_awaited(miscast, write, every, flags, steps):
+    write("train.py", SETUP + dedent(GAN).replace("EVERY", every))
+    outcome = miscast("check", *flags, "train.py")
+    assert (outcome.status, outcome.report["steps"], outcome.report["unchecked"]) == (0, steps, [])
+    assert outcome.stdout == ("" if flags else f"{steps} torch.Size([])\n")
+    assert f"stopped the program after {steps} steps" in outcome.stderr
+
+
+def test_a_name_that_only_a_whole_pass_sets_is_unchecked(miscast, write):
+    write("train.py", SETUP + dedent(GAN).replace("EVERY", "50"))
+    outcome = miscast("check", "train.py")
+    assert (outcome.status, outcome.report["steps"], outcome.report["fit"]) == (0, 12, "unknown")
+    assert [each["message"][:19] for each in outcome.report["unchecked"]] == ["`loss` has no value"]
+    write("train.py", SETUP + "list(loader)\nfor each in []:\n    last = each\nprint(last)")
+    assert miscast("check", "train.py").report["outcome"] == "failed"
+
+
 def test_a_length_that_the_program_rounds_down_stays_whole(miscast, write):
     uses = """
         count = len(loader)
@@ -219,7 +252,7 @@ STOPPED = (Progress("update", 4, True), Cut("--max-steps", stopped=True))
         ([gpu(19), found("out-of-memory", "error")], "does not fit", "It does not fit."),
         ([gpu(30), found("out-of-memory", "error")], "does not fit", "it needs 30.0 GiB, with room for 20.0 GiB"),
         ([gpu(1), found("memory-growth", "warning"), *STOPPED], "unknown", "keeps growing"),
-        ([gpu(1), Cut("--timeout", stopped=True)], "unknown", "did not get through"),
+        ([gpu(1), Cut("--timeout", stopped=True)], "unknown", "it was stopped early"),
         ([gpu(1), Progress("forward", 1, True), Cut("--max-batches")], "unknown", "before a second step"),
         ([], "unknown", "put nothing on the GPU"),
     ],

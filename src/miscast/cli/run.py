@@ -85,4 +85,7 @@ def _closing(report: Report, options: Options) -> str:
         which = f"{len(fixable)} of the {counted(len(faults), 'fault')}"
     else:
         which = f"the {faults[0].severity}" if len(faults) == 1 else f"all {len(faults)} faults"
-    return f"`{hints.fix_command(options.program, options.settings)}` can fix {which}."
+    settings = options.settings
+    if settings.max_steps:  # `check` may have taken more
+        settings = replace(settings, max_steps=max(settings.max_steps, report.steps or 0))
+    return f"`{hints.fix_command(options.program, settings)}` can fix {which}."

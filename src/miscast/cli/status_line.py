@@ -31,7 +31,8 @@ def describe(entries: Sequence[Entry], settings: Settings, seconds: float) -> st
     elif progress.phase == "setting up":
         parts = ["before training"]
     else:
-        step, limit = progress.steps + (progress.phase != "update"), settings.max_steps
+        step = progress.steps + (progress.phase != "update")
+        limit = settings.max_steps and settings.max_steps + progress.extra_steps
         if limit and step > limit:
             parts = [f"after step {limit}"]
         else:

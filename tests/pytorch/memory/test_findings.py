@@ -41,7 +41,7 @@ def test_the_run_goes_on_and_the_finding_gives_the_whole_need(check):
     outcome = check(f"first = {TOO_MUCH}  # here\nsecond = {TOO_MUCH}\nprint('done')")
     assert (outcome.status, outcome.stdout, places(outcome)) == (1, "done\n", [("out-of-memory", *outcome.marked)])
     assert outcome.findings[0]["message"] == "the job needs 64.1 GiB, and a T4 has 14.4 GiB"
-    assert "the job fits: h100, a100, h200" in outcome.stderr
+    assert "the job would fit on: h100, a100, h200" in outcome.stderr
 
 
 def test_without_keep_going_the_error_ends_the_program(miscast, write):

@@ -202,4 +202,8 @@ def _cards(facts: OutOfMemory) -> Iterator[str]:
     cards = sorted((card for card in CARDS.values() if card.usable > facts.capacity), key=lambda card: card.usable)
     fits = {card.name: fit_of(max(facts.reserved, _sum(facts)), card.usable) for card in cards}
     names = [name + " (close)" * (fit == "close") for name, fit in fits.items() if fit != "does not fit"]
-    yield f"as it is, the job fits: {', '.join(names)}" if names else "as it is, the job fits none of the known cards"
+    yield (
+        f"as it is, the job would fit on: {', '.join(names)}"
+        if names
+        else "as it is, the job fits none of the known cards"
+    )

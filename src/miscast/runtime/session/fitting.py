@@ -66,7 +66,7 @@ def _judge(report: Report, progress: Progress, cuts: Sequence[Cut], overcrowding
     amount += ", though the shapes that were made up may be larger" if made_up.has(report, made_up.SHAPE) else ""
     sentence = f"{'What ran' if is_partial else 'It'} fits: {amount}."
     if report.unreached:
-        sentence += " The code that was not reached may need more."
+        sentence += " The code that was not reached may fail, or need more."
     elif report.outcome == "stopped":  # what a library would do later is on no list
         sentence += " A later step or evaluation may need more."
     if not report.card:
@@ -79,6 +79,8 @@ def _doubt(report: Report, progress: Progress, cuts: Sequence[Cut]) -> str | Non
         return "miscast had an internal error"
     if _broke_off(report, cuts):
         has_error = any(finding.severity == "error" for finding in report.findings)
+        if report.outcome == "stopped":
+            return "it was stopped early"
         return "it stopped at the error" if has_error and report.outcome == "failed" else "it did not get through"
     if _keeps_growing(report):
         return "its memory keeps growing"

@@ -26,7 +26,7 @@ from miscast.runtime.session.adapters import Adapters
 from miscast.runtime.session.faults import Faults
 from miscast.source import ownership
 from miscast.source.positions import span_of
-from miscast.source.sites import here
+from miscast.source.sites import Site, here
 
 if TYPE_CHECKING:
     from miscast.model.evidence import Evidence
@@ -43,6 +43,7 @@ class Session:
         self.adapters = Adapters(self, self.guarded, self.record_lines)
         self._verdicts: dict[int, tuple[Evidence, Verdict | None, bool]] = {}
         self._notices: set[str] = set()
+        self.cut_at: set[Site] = set()  # where the program asked for a batch that a limit withheld
         self._at_end: list[Callable[[], None]] = []
         self._patches = Patches()
         self.begin(journal)
@@ -140,6 +141,8 @@ class Session:
         self.whole_run.journal.note(Excuse(tracebacks.text_of(error) or type(error).__name__))
 
     def cut_pass(self, shortfall: Shortfall | None = None, told: str | None = None) -> None:
+        if shortfall and (site := here()):
+            self.cut_at.add(site)
         self.whole_run.journal.note(Cut("--max-batches", shortfall=shortfall, told=told))
 
     def stop_program(self, told: str | None = None) -> NoReturn:

@@ -33,6 +33,8 @@ from miscast.runtime.records.events import (
 def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Report:
     """The whole report. `status` is the program's, negative for a signal."""
     ordered = sorted(entries, key=lambda entry: entry.first_ns)
+    if (progress := furthest(ordered)) and settings.max_steps:
+        settings = replace(settings, max_steps=settings.max_steps + progress.extra_steps)
     report, run = summarise(ordered), _Run(ordered, status, settings)
     outcome = run.outcome(report)
     ending = [
@@ -52,7 +54,7 @@ def conclude(entries: Sequence[Entry], status: int, settings: Settings) -> Repor
         from miscast.runtime.coverage.unreached import unreached
 
         report = replace(report, unreached=unreached(run.events, report.versions))
-    if progress := furthest(ordered):
+    if progress:
         report = replace(report, steps=min(progress.steps, settings.max_steps or progress.steps))
     if settings.counts_memory:
         from miscast.runtime.session.fitting import with_verdict
@@ -243,7 +245,8 @@ class _Run:
         if cuts := [event for event in earlier if isinstance(event, Cut) and event.limit != "--timeout"]:
             is_likely = failure and any(cut.shortfall and cut.shortfall.explains(failure.sizes) for cut in cuts)
             verb = "is probably" if is_likely else "may be"
-            yield f"{cuts[0].limit} {verb} the cause, since it cut a pass over the data short; try without it."
+            advice = "try a higher one" if self._settings.is_check else "try without it"
+            yield f"{cuts[0].limit} {verb} the cause, since it cut a pass over the data short; {advice}."
 
 
 def _is_reported_error(event: object) -> bool:

@@ -88,7 +88,8 @@ def _may_go_on(iterator: _BaseDataLoaderIter, limit: int) -> bool:
     if _steps_in_each_pass(limit) and whole_length(iterator) is not None:
         return False
     then = state.get(_BEGAN_AT, now)
-    is_early_in_training = now.backward_passes > then.backward_passes and now.steps < then.steps + 2
+    needs_steps = now.steps < then.steps + 2 or now.awaits_an_optimizer
+    is_early_in_training = now.backward_passes > then.backward_passes and needs_steps
     return batches < _planned(limit) or (is_early_in_training and batches < MAX_SPARED_BATCHES)
 
 

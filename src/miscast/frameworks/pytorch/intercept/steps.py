@@ -13,6 +13,7 @@ from miscast.frameworks.common import active
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core.dispatch import Layer
 from miscast.frameworks.pytorch.intercept.long_steps import TOLD, LongSteps
+from miscast.frameworks.pytorch.intercept.rare_steps import RareSteps
 from miscast.frameworks.pytorch.virtual.device import capture
 from miscast.model.progress import Phase, Progress
 
@@ -24,6 +25,7 @@ class Tally(NamedTuple):
     steps: int = 0
     backward_passes: int = 0  # since there has been an optimizer
     is_enough: bool = False  # of a program whose steps are long
+    awaits_an_optimizer: bool = False
 
 
 def tally() -> Tally:
@@ -58,10 +60,12 @@ class _Steps:
         self._begun = self._updates = self._skips = 0
         self._in_this_step: set[int] = set()
         self._backward_passes, self._has_optimizer = 0, False
+        self._rare_steps, self._extra_steps = RareSteps(), 0
 
     @property
     def tally(self) -> Tally:
-        return Tally(self._begun, self._backward_passes, bool(self.long_steps and self.long_steps.have_shown_enough))
+        is_enough = bool(self.long_steps and self.long_steps.have_shown_enough)
+        return Tally(self._begun, self._backward_passes, is_enough, self._rare_steps.are_awaited(self._begun))
 
     def before_update(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         if torch.compiler.is_dynamo_compiling():
@@ -73,9 +77,11 @@ class _Steps:
             outer = outer.f_back
         if outer is None and not capture.is_on():  # else it is part of a wrapper's or a subclass's step, or a replay's
             self._count(optimizer)
+        self._rare_steps.note_update(optimizer)
 
     def replay_update(self, optimizer: Optimizer) -> None:
         self._count(optimizer)
+        self._rare_steps.note_update(optimizer)
         self._enter("forward")
 
     def after_update(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
@@ -92,9 +98,13 @@ class _Steps:
         finally:
             self._enter("forward")
 
-    def make_optimizer(self, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    def make_optimizer(
+        self, initialise: Callable[..., None], /, optimizer: Optimizer, *args: Any, **kwargs: Any
+    ) -> None:
         self._in_this_step.clear()  # a program may make a new one for each step
-        initialise(*args, **kwargs)
+        initialise(optimizer, *args, **kwargs)
+        if not self._begun and active.host.settings.spares_training:
+            self._rare_steps.note_optimizer(optimizer)
         if self.long_steps:
             self.long_steps.note_optimizer()
         if not self._has_optimizer:
@@ -112,6 +122,8 @@ class _Steps:
 
     def _count(self, optimizer: Optimizer) -> None:
         if not self._in_this_step or id(optimizer) in self._in_this_step:
+            if self._begun == self._limit and active.host.settings.are_steps_default and self.tally.awaits_an_optimizer:
+                self._limit, self._extra_steps = self._limit + 1, self._extra_steps + 1
             self._begun += 1
             self._in_this_step.clear()
             self._limit = active.host.limit_if_late(self._begun - 1) or self._limit
@@ -124,7 +136,8 @@ class _Steps:
 
     def _enter(self, phase: Phase) -> None:
         if active.host.settings.follows_progress and not torch.compiler.is_dynamo_compiling():
-            active.host.record_progress(Progress(phase, self._begun, self._has_optimizer, self.tally.is_enough))
+            progress = Progress(phase, self._begun, self._has_optimizer, self.tally.is_enough, self._extra_steps)
+            active.host.record_progress(progress)
 
 
 _current: _Steps | None = None
