@@ -70,7 +70,7 @@ def test_only_what_is_small_is_read_from_a_real_file(adapted, tmp_path, way):
 def test_a_dry_checkpoint_never_passes_for_a_real_one(adapted, tmp_path):
     with adapted(virtual="cuda", dry=True):
         torch.save(torch.rand(300, 300), tmp_path / "model.pt")
-    with pytest.raises(RuntimeError, match=r"record size|not resizable"):
+    with pytest.raises(RuntimeError, match=r"record size|not resizable|invalid python storage"):
         torch.load(tmp_path / "model.pt")
 
 

@@ -1,6 +1,7 @@
 """What a dry run computes, and that all else is as in a full run."""
 
 import copy
+import gc
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -241,6 +242,16 @@ def test_hollow_tensors_can_be_read(dry):
     assert scores.numpy().shape == (300, 300)
     assert len(scores.tolist()) == 300
     assert "device='cuda:0'" in repr(scores.cuda())
+
+
+def test_a_storage_that_was_in_a_garbage_cycle_keeps_its_record(dry):
+    weight = large()
+    cycle = [weight.untyped_storage()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert (weight.is_cuda, are_known(weight)) == (True, False)
+    assert torch.cuda.memory_allocated() >= weight.nbytes
 
 
 def test_a_storage_can_be_freed_and_restored(dry):

@@ -18,6 +18,12 @@ from miscast.frameworks.pytorch.diagnosis.numbers import graphs, reading
 from miscast.frameworks.pytorch.intercept import operators
 
 PROGRAMS = list(parse(Path(__file__).with_name("programs.txt").read_text()))
+HIDES_WHAT_IT_SAVED = torch.__version__ < (2, 10)
+READ_WHAT_WAS_SAVED = (
+    "a missing reading in a late batch",
+    "a mean that flushes in a half model",
+    "a late batch that a variable holds",
+)
 
 
 def findings_of(source, host, folder):
@@ -39,6 +45,8 @@ def told(finding):
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
 def test_a_program_gets_its_one_finding(program, virtual_cuda, tmp_path):
+    if HIDES_WHAT_IT_SAVED and program.name in READ_WHAT_WAS_SAVED:
+        pytest.skip("a node of this release does not show what it saved")
     findings = findings_of(program.source, virtual_cuda, tmp_path)
     assert [each.rule for each in findings] == [program.rule] * bool(program.rule), list(map(told, findings))
     for finding in findings:
@@ -112,6 +120,7 @@ def test_chunks_cover_a_tensor_once(shape, monkeypatch):
     assert torch.cat([part.flatten() for part in parts]).tolist() == tensor.flatten().tolist()
 
 
+@pytest.mark.skipif(HIDES_WHAT_IT_SAVED, reason="a node of this release does not show what it saved")
 def test_a_node_shows_what_it_saved_unless_a_hook_packed_it():
     leaf = torch.ones(2, requires_grad=True)
     assert graphs.saved_by(leaf.log().grad_fn)["self"].tolist() == [1, 1]

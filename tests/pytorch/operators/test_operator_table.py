@@ -113,7 +113,8 @@ def test_entries_by_hand_name_real_operators():
     homes = (torch.ops.aten, torch.ops.profiler, torch, torch._C, torch.Tensor, F)
     names = {name for key, entry in op_specs._by_hand().items() for name in (key, *entry.get("aliases", ()))}
     unknown = {name for name in names if not any(hasattr(home, name) or f"__{name}__" in dir(home) for home in homes)}
-    assert unknown <= {"linalg_matrix_sqrth", "linear_cross_entropy", "shallow_copy_data_"}  # of later releases
+    of_later_releases = {"linalg_matrix_sqrth", "linear_cross_entropy", "shallow_copy_data_"}
+    assert unknown <= of_later_releases | ({"_scaled_mm_v2"} if torch.__version__ < (2, 10) else set())
 
 
 def test_entries_by_hand_name_real_code():

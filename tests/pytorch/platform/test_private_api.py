@@ -19,6 +19,7 @@ UNNAMED = {
     "_cuda_attach_out_of_memory_observer",
     "_cuda_cudaCachingAllocator_set_allocator_settings",
     "_cuda_hasPrimaryContext",
+    "_cuda_tunableop_write_file",
 }
 
 

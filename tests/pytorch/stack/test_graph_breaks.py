@@ -2,11 +2,14 @@ import pytest
 import torch
 from torch import nn
 
+traces = pytest.mark.skipif(torch.__version__ < (2, 10), reason="graph breaks are unchecked on older releases")
+
 
 def whole(function):
     return torch.compile(function, fullgraph=True)
 
 
+@traces
 def test_a_break_fails_only_under_fullgraph(virtual_cuda):
     def sign(x):
         return x + 1 if x.sum() > 0 else x - 1
@@ -19,6 +22,7 @@ def test_a_break_fails_only_under_fullgraph(virtual_cuda):
     assert not virtual_cuda.excused
 
 
+@traces
 def test_the_trace_takes_the_gpus_branch_and_has_no_effect(virtual_cuda):
     calls, layer = [], nn.BatchNorm1d(2).cuda()
 
@@ -31,6 +35,7 @@ def test_the_trace_takes_the_gpus_branch_and_has_no_effect(virtual_cuda):
     assert (calls, layer.num_batches_tracked.item(), virtual_cuda.unchecked_messages) == ([1], 1, [])
 
 
+@traces
 def test_evaluation_is_traced_apart_from_training(virtual_cuda):
     class Model(nn.Module):
         def forward(self, x):
@@ -42,6 +47,7 @@ def test_evaluation_is_traced_apart_from_training(virtual_cuda):
         model.eval()(x)
 
 
+@traces
 def test_more_kinds_of_call_than_are_traced_are_unchecked(virtual_cuda):
     double, x = whole(lambda x, *rest: x * 2), torch.ones(2, device="cuda")
     for count in range(5):

@@ -1,6 +1,7 @@
 """A failure that CUDA would have too is an error at the user's line, with its cause in the headline."""
 
 import pytest
+import torch
 
 ATTEND = """
 from torch.nn.attention import SDPBackend as B, sdpa_kernel
@@ -47,6 +48,8 @@ def failure_of(miscast, write):
 
 @pytest.mark.parametrize("cause", PROGRAMS)
 def test_the_headline_has_the_cause(failure_of, cause):
+    if "fullgraph" in cause and torch.__version__ < (2, 10):
+        pytest.skip("graph breaks are unchecked on older releases")
     assert failure_of(PROGRAMS[cause])[0].endswith(cause)
 
 

@@ -35,6 +35,10 @@ on_link: Callable[[Any, Link | None], None] | None = None  # is given each stora
 
 def install(patches: Patches, is_virtual: bool) -> None:
     patches.set_all(torch.UntypedStorage, _miscast_link=None, _miscast_hides_device=is_virtual)
+    if torch.__version__ < "2.10":
+        from miscast.frameworks.pytorch.core import old_storages
+
+        old_storages.install(patches)
 
 
 def storage_of(tensor: Tensor) -> Any:

@@ -35,7 +35,7 @@ def saved_by(node: Any) -> dict[str, Tensor]:
     for name, attribute in saved.items():
         try:
             raw = getattr(node, attribute)
-            if getattr(raw, "unpack_hook", True) is None and isinstance(raw.data, Tensor):
+            if getattr(raw, "unpack_hook", True) is None and isinstance(raw.data, Tensor):  # told from 2.10 on
                 found[name] = raw.data
         except RuntimeError:  # an earlier pass has freed it
             continue

@@ -32,6 +32,7 @@ def install(patches: Patches) -> None:
         _cuda_tunableop_get_validators=tuple,
         _cuda_tunableop_read_file=lambda name: False,
         _cuda_tunableop_set_numerical_check_tolerances=nothing,
+        _cuda_tunableop_write_file=lambda name: False,
     )
 
 
