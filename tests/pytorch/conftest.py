@@ -41,6 +41,9 @@ class RecordingHost:
     def disclose(self, sentence):
         self.disclosures.append(sentence)
 
+    def cut_pass(self, shortfall=None, told=None):
+        pass
+
     def excuse(self, error, message):
         self.excused.append(error)
         self.unchecked(message)

@@ -32,6 +32,10 @@ def install(patches: Patches) -> None:
     patches.wrap(_BaseDataLoaderIter, "__next__", _next_batch)
     if (limit := active.host.settings.max_batches) is not None:
         prefetching.install(patches, limit)
+        if active.host.settings.is_check:
+            from miscast.frameworks.pytorch.diagnosis import extreme_rows
+
+            extreme_rows.install(patches, limit)
         # Trainers plan their epochs, and their validation, by the loader's length.
         for owner in (DataLoader, _BaseDataLoaderIter):
             patches.wrap(owner, "__len__", partial(_short_length, limit))
