@@ -283,6 +283,87 @@ PROGRAMS = {
         ),
         [],
     ),
+    "zeros that are added, and that nothing trains": (MODULE.format(held="torch.zeros(2)"), []),
+    "random positions that nothing trains": (MODULE.format(held="torch.randn(2) * 0.02"), []),
+    "a table that is computed": (
+        MODULE.format(held="torch.arange(2).sin()"),
+        ['self.register_buffer("held", torch.arange(2).sin(), persistent=False)'],
+    ),
+    "a random projection, in a model that is saved": (
+        MODULE.format(held="torch.randn(2)").replace("+ self.held", "@ self.held") + "model.state_dict()",
+        ['self.register_buffer("held", torch.randn(2))'],
+    ),
+    "a view of the weights that the move leaves behind": (
+        "layer = torch.nn.Linear(2, 1)\nrows = layer.state_dict()['weight']\nlayer.to(device)\n"
+        "torch.nn.init.constant_(layer.weight, 3)\nprint(torch.ones(2, device=device) * rows)",
+        [],
+    ),
+    "ids that are written into zeros": (
+        "best = torch.zeros(2)\nbest[torch.tensor([True, True])] = torch.arange(2)\nprint(best.tolist())",
+        ["best = torch.zeros(2, dtype=torch.long)"],
+    ),
+    "counts that are written among fractions": (
+        "rates = torch.rand(2)\nrates[torch.tensor([True, True])] = torch.arange(2)\nprint(rates.tolist())",
+        ["rates[torch.tensor([True, True])] = torch.arange(2, dtype=torch.float32)"],
+    ),
+    "samples that are cast to half precision and then squared": (
+        "sound = torch.ones(2).half()\nprint(torch.nn.Linear(2, 1)(sound * sound))",
+        ["print(torch.nn.Linear(2, 1)(sound.float() * sound.float()))"],
+    ),
+    "decisions in the place of scores": ("print(torch.nn.Linear(2, 1)(torch.rand(2, 3).argmax(1)))", []),
+    "sound that was never scaled": ("print(torch.nn.Linear(2, 1)(torch.tensor([9000, -70], dtype=torch.int16)))", []),
+    "positions within a length, filled with a named number": (
+        "low, sizes = -1e4, torch.tensor([1])\nmask = (sizes > torch.arange(2)).long()\n"
+        "print(torch.ones(2).masked_fill(mask, low))",
+        [],
+    ),
+    "arithmetic that is meant to be in half precision": (
+        "work = torch.ones(2).half()\nprint(torch.nn.Linear(2, 1)(work / 3))",
+        ["print(torch.nn.Linear(2, 1)((work / 3).float()))"],
+    ),
+    "a spectrum whose magnitude is never taken": ("print(torch.fft.rfft(torch.ones(2)) @ torch.eye(2))", []),
+    "a spectrum whose parts are taken later": (
+        "mixed = torch.fft.rfft(torch.ones(2)) @ torch.eye(2)\nprint(mixed.real)",
+        ["mixed = torch.fft.rfft(torch.ones(2)) @ torch.eye(2, dtype=torch.complex64)"],
+    ),
+    "a caret for a power": ("print(torch.arange(4.0) ^ 2)", []),
+    "a minus for an inversion": ("done = torch.ones(2) > 0\nprint(-done)", []),
+    "quantized weights that are not scaled back": (
+        "codes = (torch.eye(2) / 0.01).round().to(torch.int8)\nprint(F.linear(torch.ones(2), codes))",
+        [],
+    ),
+    "positions that are named by an attribute": ("top = torch.rand(4).topk(2)\nprint(top.indices.softmax(0))", []),
+    "decisions that are encoded and counted": (
+        "votes = F.one_hot(torch.eye(2).argmax(1))\nprint(votes.mean(0), votes)",
+        ["print(votes.float().mean(0), votes)"],
+    ),
+    "a pair that is unpacked in the other order": (
+        "def draw():\n    action, reward = torch.tensor([1]), torch.ones(1)\n    return action, reward\n"
+        "rewards, actions = draw()\nprint(torch.rand(2).gather(0, actions), rewards)",
+        [],
+    ),
+    "raw data beside a scaled copy on the GPU": (
+        "raw = torch.ones(2)\nscaled = (raw / 2).to(device)\nprint(net(raw))",
+        [],
+    ),
+    "data that misses the helper which moves": (
+        "def prepare(x):\n    return (x * 2).to(device)\nraw = torch.ones(2)\nprint(net(prepare(raw)), net(raw))",
+        [],
+    ),
+    "steps that are too small for float32": (
+        "layer, x = torch.nn.Linear(2, 1), torch.ones(2).double()\n"
+        "for step in range(4):\n    print(layer(x + step * 1e-9))",
+        [],
+    ),
+    "positions that other times would not make whole": (
+        "def at(times):\n    rows = torch.tensor(times) * 2\n    return torch.arange(9)[rows]\n"
+        "print(at([1.0, 2.0]))\nif sys.argv[1:]:\n    at([0.49])",
+        [],
+    ),
+    "a mask of what to keep, filled with zero": (
+        "mask = (torch.tensor([4, 0]) != 0).long()\nprint(torch.ones(2).masked_fill(mask, 0.0))",
+        [],
+    ),
     "a precision that is a setting": (
         "dtype = torch.float64 if sys.argv[1:] else torch.float32\nnet.to(dtype)\n"
         "print(net(torch.from_numpy(np.ones(2)).to(device)).item())",

@@ -118,7 +118,9 @@ def _print_diff(diff: bytes, outputs: Outputs) -> bool:
 
 
 def _show_output(trial: Trial, outputs: Outputs) -> None:
-    outputs.say(f"the program exits with status {trial.status}, and no finding explains it. Its output ends:")
+    is_reported = any(finding.severity == "error" and finding.kind == "other" for finding in trial.report.findings)
+    why = "for a reason that `fix` has no edit for" if is_reported else "and no finding explains it"
+    outputs.say(f"the program exits with status {trial.status}, {why}. Its output ends:")
     lines = trial.output.expandtabs().splitlines()[-SHOWN_OUTPUT_LINES:]
     outputs.show([*([("  | ", "dim"), (line, "")] for line in lines), []])
 

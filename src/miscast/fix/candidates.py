@@ -1,6 +1,5 @@
 """Chooses the edits to try next, and remembers which were dropped and why."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -12,6 +11,7 @@ from miscast.fix.runs import Runs
 from miscast.fix.trials import Trial
 from miscast.model.findings import Finding, Fix, Grade
 from miscast.model.places import Edit, Span
+from miscast.rules.shared import wording
 from miscast.source.edits import EditError
 
 
@@ -55,7 +55,7 @@ class Candidates:
         if self._unsafe or not exposure.unreached:
             return None
         self.left_as_it_was.setdefault(identity(step.fault), exposure.unreached[0])
-        place = f"{os.path.basename(exposure.unreached[0].file)}:{exposure.unreached[0].line}"
+        place = wording.place(exposure.unreached[0])
         return Objection(f"it could break the code at {place}, which no run reached", (step,))
 
     def _best_for(self, trials: Sequence[Trial], fault: Finding) -> Step | None:

@@ -1,16 +1,17 @@
 """Compares what a patched run computed with what its reference did."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from miscast.fix import printed
 from miscast.fix.results import Results, Series
 from miscast.model import dtypes
+from miscast.model.places import Span
 from miscast.model.results import Digest
 from miscast.report.text_format import counted
+from miscast.rules.shared import wording
 
 _TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float64": 1e-10, "complex128": 1e-10}
 _USUAL_TOLERANCE = 1e-4
@@ -50,6 +51,22 @@ class Comparison:
                 return Difference(f"it changes {_subject(series)}{how}", line)
         extra = next((series for series in uneven if (series.file, series.line) not in self.edited), None)
         return Difference(f"it changes how often {_place(extra)} runs") if extra else None
+
+    def first_call_apart(self) -> Line | None:
+        """Where two runs of one program part, if that is in a repaired call, which then got other operands."""
+        theirs = self.patched.digests
+        pairs = ((key[0], before, theirs[key]) for key, before in self.reference.digests.items() if key in theirs)
+        # Until something has agreed, one of the two may be computing under autocast.
+        judge = replace(self, computed_in=("bfloat16",))
+        for series, before, after in pairs:
+            if (before.dtype, before.size) != (after.dtype, after.size):
+                return None
+            if judge._change(series, before, after) is not None:
+                return (series.file, series.line) if series.channel == "call" else None
+            if self._change(series, before, after) is not None:
+                return None
+            judge = self
+        return None
 
     def of_output(self, repeated: Results | None = None) -> Difference | None:
         """Numbers that the reference prints otherwise when it is `repeated` are left out."""
@@ -153,7 +170,7 @@ def _is_close(one: float, other: float, allowed: float) -> bool:
 
 
 def _place(series: Series) -> str:
-    return f"{os.path.basename(series.file)}:{series.line}"
+    return wording.place(Span(series.file, series.line, 0, series.line, 0))
 
 
 def _subject(series: Series) -> str:

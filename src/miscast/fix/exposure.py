@@ -20,7 +20,7 @@ from miscast.source.definitions import ELEMENT
 from miscast.source.downstream import Read
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop
-from miscast.source.syntax import arguments, callee_name, imported_name, keyword, receiver, statements_after
+from miscast.source.syntax import arguments, callee_name, imported_name, keyword, number_in, receiver, statements_after
 
 _LOSS = re.compile(r"loss|entropy")
 _FOLLOWS_A_DTYPE = re.compile(r'dtype(?! ?=|")|type_as')
@@ -89,6 +89,7 @@ class Exposure:
                 yield from self._lost_writes(changed)
             yield from self._other_values(changed)
             yield from self._truncating_writes(changed)
+            yield from self._unseen_fractions(changed)
 
     def _replaces_the_failed_call(self, changed: Code) -> bool:
         """Then what follows gets the result that it was written for."""
@@ -155,6 +156,14 @@ class Exposure:
                 read.value for read in downstream.reads_of_memory(shared, self._index) if _may_write_a_fraction(read)
             )
 
+    def _unseen_fractions(self, changed: Code) -> Iterator[Code]:
+        """A test of the dtype shields other integers from a cast, and no other floats."""
+        is_truncated = dtypes.is_float(self._fault.got or "") and dtypes.is_integer(self._fault.wanted or "")
+        given = changed.at(changed.node.orelse) if is_truncated and isinstance(changed.node, ast.IfExp) else None
+        for hop in self._sources.back_from(given, stop=lambda hop: _settles_its_dtype(hop.code)) if given else ():
+            if _may_have_a_fraction(hop.code) and not self._program.has_run(hop.code):
+                yield hop.code
+
     def _other_values(self, changed: Code) -> Iterator[Code]:
         """Those that the conversion would be applied to, though they may be right as they are."""
         node = changed.node
@@ -215,6 +224,10 @@ def _always_leads_to(code: Code, later: Code) -> bool:
 def _may_write_a_fraction(read: Read) -> bool:
     written = arguments(read.by)[-1].node if arguments(read.by) else getattr(read.by.statement.node, "value", None)
     return read.writes and not read.is_unknown and not isinstance(getattr(written, "value", None), int)
+
+
+def _may_have_a_fraction(code: Code) -> bool:
+    return bool((number_in(code.node) or 0) % 1) or isinstance(getattr(code.node, "op", None), ast.Div)
 
 
 def _is_an_index(read: Read) -> bool:

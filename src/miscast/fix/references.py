@@ -22,8 +22,10 @@ def weigh(before: Trial, after: Trial, steps: Sequence[Step], repeat: Callable[[
     comparison = _comparison(before, after, steps)
     if twice := comparison.of_updates():
         return Weighing((Objection(twice.reason),))
-    if any(step.fix.grade in (Grade.UNSAFE, Grade.RESTORES) for step in steps):
+    if any(step.fix.grade is Grade.UNSAFE for step in steps):
         return Weighing(excuse="an edit is meant to change the results")
+    if any(step.fix.grade is Grade.RESTORES for step in steps):
+        return Weighing(excuse="the source shows that an edit keeps what the reference loses")
     if any(step.fix.grade is Grade.TRAINS for step in steps) and comparison.may_train_more():
         return Weighing(excuse="layers that were left out are now trained")
     inexact = tuple(step for step in steps if step.fix.grade is not Grade.EXACT)

@@ -147,6 +147,9 @@ class Search:
         after = self._runs.of(best.last.patch, "checking that the patched program still runs on the CPU", on_cpu=True)
         if proof.demands_gpu(after, best.steps):
             return None
+        if stale := None if self._unsafe else symptoms.stale_copy(best, after, self._runs):
+            self._candidates.rule_out((fix for step in stale.suspects for fix in step.fault.fixes), stale.reason)
+            return stale
         purpose, (baseline, settled) = "running the unpatched program on the CPU, to compare", best.baseline
         if not after.is_clean:
             before = self._runs.of(Patch(), purpose, on_cpu=True)

@@ -16,7 +16,7 @@ def report_of(best: Progress, candidates: Candidates) -> Report:
         key = identity(fault)
         if key in proven:
             cured, left = _cured(fault), candidates.left_as_it_was.get(key)
-            warned = [Note("no run reached this, and it may need an edit too", left)] if left else []
+            warned = [Note("no run reached this, so the edit was kept away from it", left)] if left else []
             findings.setdefault(key, replace(cured, fixes=(proven[key],), notes=(*cured.notes, *warned)))
         elif not any(same_cause(fault, other) for other in remaining):
             findings.setdefault(key, replace(_cured(fault), fixes=(), advice=None))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from miscast.fix import references
+from miscast.fix.comparison import Comparison
 from miscast.fix.proof import Objection, Progress, Step, faults_of, same_origin
 from miscast.fix.runs import Runs
 from miscast.fix.trials import Trial
@@ -54,6 +55,20 @@ def loss_behind(best: Progress, step: Step, runs: Runs) -> str | None:
     early = runs.of(patch, f"checking that nothing was lost in {fault.got} before the fault")
     change = references.loss_before(before, early, fault.got or "", partial(runs.repeat, before.patch))
     return change and f"it would hide what {fault.got} has already lost. As a float from the start {change}"
+
+
+def stale_copy(best: Progress, on_cpu: Trial, runs: Runs) -> Objection | None:
+    """A move copies, and so parts tensors that share their memory on the CPU. The reference has the same copies."""
+    if not best.last.report.virtual:
+        return None  # a real GPU draws other random numbers
+    line = Comparison(on_cpu.results, best.last.results).first_call_apart()
+    moves = (step for step in best.steps if step.fault.kind == "device")
+    there = tuple(step for step in moves if (at := step.fault.location) and (at.file, at.line) == line)
+    if not there or Comparison(on_cpu.results, runs.repeat(on_cpu.patch, on_cpu=True).results).of_values():
+        return None
+    return Objection(
+        "the call gives other values than on the CPU, as when a move has parted two tensors that shared memory", there
+    )
 
 
 def _has_spoiled(warning: Finding, fault: Finding) -> bool:

@@ -1,6 +1,6 @@
 """What a run found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal
@@ -61,6 +61,10 @@ class Fix:
 
     def at_most(self, grade: Grade) -> "Fix":
         return replace(self, grade=min(self.grade, grade))
+
+
+def unsafe(fixes: Iterable[Fix]) -> list[Fix]:
+    return [fix.at_most(Grade.UNSAFE) for fix in fixes]
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ def _help(finding: Finding, start: str, gutter: int) -> list[Line]:
                 lines.append(_arrow(edits[0].span, start, gutter))
             lines += changed(edits, gutter)
             current = file
-    if finding.advice and not (fix and fix.safe):
+    if finding.advice and not (fix and (fix.safe or fix.summary == finding.advice)):
         helps = finding.advice.split("\n") if finding.kind == "memory" else [finding.advice]
         lines += ([("help", "bold green"), (f": {text}", "")] for text in helps)
     return lines

@@ -1,11 +1,15 @@
 """Small questions about syntax trees."""
 
 import ast
+import math
+import re
+from contextlib import suppress
 from functools import lru_cache
 
 from miscast.source.files import Code, SourceFile
 
 MAX_NAME_LENGTH = 40
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def dotted_name(node: ast.AST) -> str | None:
@@ -61,6 +65,24 @@ def arguments(code: Code) -> list[Code]:
 def argument(call: Code, name: str, position: int) -> Code | None:
     """What a call gives a parameter, by its name or at its position."""
     return keyword(call, name) or next(iter(arguments(call)[position:]), None)
+
+
+def words_in(node: ast.AST) -> set[str]:
+    """What the names and keys in an expression are made of: `batch`, `pad` and `id` for `batch["pad_id"]`."""
+    names = (getattr(each, field, None) for each in ast.walk(node) for field in ("id", "attr", "value"))
+    return {word.lower() for name in names if isinstance(name, str) for word in _WORD.findall(name)}
+
+
+def number_in(node: ast.AST) -> float | None:
+    """The value of a number that is written out, such as `-1e9`, `float("-inf")` or `math.inf`."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return (number := number_in(node.operand)) and -number
+    if isinstance(node, ast.Attribute) and node.attr == "inf":
+        return math.inf
+    if isinstance(node, ast.Call) and dotted_name(node.func) == "float" and node.args:
+        with suppress(ValueError):
+            return float(ast.unparse(node.args[0]).strip("'"))
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, int | float) else None
 
 
 def root_name(node: ast.AST) -> str | None:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from miscast.frameworks.common import fine_steps
 from miscast.model import dtypes
 from miscast.model.operands import Damage, Values
 
 PIECE = 1 << 18  # so that reading a large array takes no memory to speak of
-_FEWEST_ROWS, _ROWS_READ = 4, 32
 
 
 def is_array(value: object) -> bool:
@@ -21,20 +21,16 @@ def summarise(array: Any) -> Values | None:
     whole = np.asarray(array)
     flat = whole.reshape(-1) if whole.flags.c_contiguous else whole.flat
     found = Values.of_all(_of_a_piece(flat[start : start + PIECE]) for start in range(0, whole.size, PIECE))
-    return found and replace(found, has_fine_steps=whole.dtype == np.float64 and _has_fine_steps(whole))
+    return found and replace(found, has_fine_steps=whole.dtype == np.float64 and _would_blur(whole))
 
 
-def _has_fine_steps(array: Any) -> bool:
-    """Whether in some column float32 would change the steps between rows by 1%. The tiniest are rounding noise."""
-    rows = np.atleast_1d(array)[:_ROWS_READ]
-    if len(rows) < _FEWEST_ROWS:
+def _would_blur(array: Any) -> bool:
+    rows = np.atleast_1d(array)[: fine_steps.ROWS_READ]
+    if not len(rows):
         return False
-    rows = np.stack([np.asarray(row).flat[: PIECE // _ROWS_READ] for row in rows])
+    rows = np.stack([np.asarray(row).flat[: PIECE // fine_steps.ROWS_READ] for row in rows])
     with np.errstate(all="ignore"):
-        steps = np.diff(rows, axis=0)
-        lost = abs(np.diff(rows.astype(np.float32).astype(np.float64), axis=0) - steps).sum(0)
-        whole = abs(steps).sum(0)
-        return bool(((lost > 0.01 * whole) & (whole > 1e-11 * abs(rows).sum(0))).any())
+        return fine_steps.are_lost(rows, rows.astype(np.float32))
 
 
 def _of_a_piece(numbers: Any) -> Values | None:

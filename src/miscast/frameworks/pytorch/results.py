@@ -21,7 +21,7 @@ from miscast.frameworks.pytorch.core import modestack, tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Kwargs, call_through, name_of, tensors_in
 from miscast.frameworks.pytorch.core.observer import Observer
 from miscast.frameworks.pytorch.dry.limits import can_be_read
-from miscast.frameworks.pytorch.slips import LateLayers, Scales
+from miscast.frameworks.pytorch.slips import LateLayers, Scales, SmallSteps
 from miscast.model.methods import CONVERSIONS
 from miscast.model.results import Digest, Peak, UpdatedTwice
 
@@ -60,7 +60,7 @@ class _RecordingMode(modestack.WatchMode):
         super().__init__()
         self._observer = observer
         self._recorder, self._arrivals, self._scales = recorder, _Arrivals(recorder), Scales(recorder)
-        self._repairs_seen = self._observer.repairs
+        self._small_steps, self._repairs_seen = SmallSteps(recorder), self._observer.repairs
 
     def __torch_function__(self, func: Function, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         if _state.is_reading or guard.state.busy or self.handlers[func] is call_through:
@@ -91,6 +91,7 @@ class _RecordingMode(modestack.WatchMode):
             self._arrivals.note(outputs, operands)
             if was_repaired := self._repairs_seen != self._observer.repairs:
                 self._arrivals.note_copies(operands)
+                self._small_steps.note((operands or outputs)[0], outputs[0])
             self._scales.note(name, operands, was_repaired)
             if operands and name not in _UNCOMPARED:
                 self._record_call(name, outputs[0])

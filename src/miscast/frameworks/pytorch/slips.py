@@ -1,9 +1,11 @@
 """Notices slips that a converted operand would let through unseen. Installed only under `miscast fix`."""
 
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.nn.modules.module import register_module_module_registration_hook
@@ -11,6 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
+from miscast.frameworks.common import fine_steps
 from miscast.frameworks.common.patches import Function, Patches
 from miscast.frameworks.common.recording import Recorder
 from miscast.frameworks.pytorch.core import tags
@@ -65,6 +68,27 @@ class Scales:
             if not low / _OTHER_SCALE < scale < high * _OTHER_SCALE:
                 text = f"these values are about {scale:.3g} in size, and the layer's other inputs about {high:.3g}"
                 self._recorder.write(Slip(text, place))
+
+
+class SmallSteps:
+    """Calls whose float64 inputs differ only in digits that float32 lacks, as in a finite difference, need them."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._inputs: dict[tuple[tuple[Span, ...], torch.Size], list[Tensor]] = {}
+
+    def note(self, operand: Tensor, output: Tensor) -> None:
+        """For a call that was repaired."""
+        if (operand.dtype, output.dtype) != (torch.float64, torch.float32) or type(operand) not in tags.PLAIN_TYPES:
+            return
+        place = stack_of(here())[:1]
+        earlier = self._inputs.setdefault((place, operand.shape), [])
+        if len(earlier) >= _CALLS_READ or not can_be_read(operand):
+            return
+        with suppress(RuntimeError):  # sparse and batched tensors
+            earlier.append(operand.detach().reshape(-1)[:_ELEMENTS_READ].clone())
+            if fine_steps.are_lost(rows := torch.stack(earlier), rows.float()):
+                self._recorder.write(Slip("its inputs differ only in digits which float32 lacks", place))
 
 
 class LateLayers:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from miscast.model.evidence import Evidence
 from miscast.model.facts import DeviceFault
-from miscast.model.findings import Fix, Grade, Note
+from miscast.model.findings import Fix, Note, unsafe
 from miscast.model.operands import Gap, Holder, Operand, Role
 from miscast.model.origins import How
 from miscast.model.places import Span
 from miscast.model.verdicts import Conversion, Repair, Verdict
 from miscast.rules.dialects import dialect_of
-from miscast.rules.edits import aliasing, models, registration
+from miscast.rules.edits import aliasing, missed_steps, models, registration
 from miscast.rules.edits.attributes import Attribute
 from miscast.rules.edits.casts import together
 from miscast.rules.edits.moves import Move
@@ -128,6 +128,9 @@ def _data_left_behind(evidence: Evidence, culprits: list[Operand], anchor: Opera
     move = dialect_of(evidence).move
     moves = [move(evidence, each, origin, device, anchor) for each, origin in zip(culprits, found, strict=True)]
     fixes, advice = together([each.fixes() for each in moves]), moves[0].advice(name)
+    if step := missed_steps.before(moves[0]):
+        notes.append(Note(step.explanation))
+        fixes, advice = [Fix(step.advice, step.edits), *unsafe(fixes)], step.advice
     if culprit.is_optimizer_state and anchor is not None:
         moved = origins.device_origin(evidence, anchor)
         fixes += models.reload_state(evidence, moved.code) if moved and moved.step.how is How.MOVED else ()
@@ -165,16 +168,24 @@ def _unregistered(
             ]
         # A move alone would hide that they never learn, or never leave training mode.
         if (culprit.requires_grad and not uses.is_kept_apart()) or (gap.is_in_training_mode and uses.misses_eval()):
-            moved = [fix.at_most(Grade.UNSAFE) for fix in moved]
+            moved = unsafe(moved)
         advice = f"keep the {what} in a container from `torch.nn`, or in an `nn.Module`"
         return _Account(where, [Note(text, where)], advice, [*registered, *moved])
     origin = origins.device_origin(evidence, culprit)
     move = Move(evidence, culprit, origin, device, anchor)
     if gap.holds == "tensor" and uses.follows_a_parameter():
         text = f"{attribute} was taken from a parameter once, so it is neither moved nor trained with that parameter"
-        stale = [fix.at_most(Grade.UNSAFE) for fix in move.at_use()]
+        stale = unsafe(move.at_use())
         advice = "take it from the parameter each time that it is needed"
         return _Account(where, [Note(text, where)], advice, [*registration.scale_inside(binding), *stale])
+    if gap.holds == "tensor" and not culprit.requires_grad and uses.awaits_training():
+        text = f"{attribute} starts as weights do and never changes: a plain tensor is neither moved nor trained"
+        advice = "make it an `nn.Parameter` if it is to be learned, or else a buffer"
+        fixes = [*registration.make_trainable(binding), *registered, *move.at_use()]
+        return _Account(where, [Note(text, where)], advice, unsafe(fixes))
+    if gap.holds in ("tensor", "list", "dict") and culprit.requires_grad and not uses.is_kept_apart():
+        text = f"{attribute} needs gradients but is no parameter, so it is neither moved nor trained with the model"
+        return _Account(where, [Note(text, where)], "make it an `nn.Parameter`", [*registered, *unsafe(move.at_use())])
     if gap.holds == "object" and origin is not None:
         where = origin.span
     plain = "a plain attribute" if gap.holds == "tensor" else f"a plain {container}"
@@ -213,7 +224,7 @@ def _model_left_behind(
     where = built[0].span
     if any(span.function.rpartition(".")[2] in ("forward", "__call__") for span in holder.part_built):
         note = Note(f"{part} is built anew on every call, after the model was moved, and is never trained", where)
-        return _Account(where, [note], "build the layer once, in `__init__`")
+        return _Account(where, [note], "call a layer that is built once, in `__init__`")
     if holder.part_copied:
         text = f"this copy was taken while the model was {on(culprit.device)}, and does not follow it"
     elif holder.part_is_whole_model:

@@ -14,9 +14,9 @@ from miscast.source import definitions, downstream
 from miscast.source.definitions import ELEMENT, Binding
 from miscast.source.downstream import Read
 from miscast.source.files import Code
-from miscast.source.flow import Hop
+from miscast.source.flow import Hop, Tracer
 from miscast.source.index import are_kin
-from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, receiver
+from miscast.source.syntax import arguments, called_import, callee_name, dotted_name, receiver, words_in
 from miscast.source.upstream import Sources
 
 FROZEN = re.compile(r"teacher|frozen|fixed|target|pretrained|^(eval|requires_grad_)$|(^|_)(ema|ref|reference)(_|$)")
@@ -35,6 +35,10 @@ _CLIPPING = ("clamp", "clip", "renorm", "normalize")
 _GIVING_PARTS = re.compile(r".*(parameters|modules|children)|state_dict|reversed")
 _SETTING_UP = re.compile(r"init|reset")
 _GIVING_TENSORS = CONVERSIONS | {"detach", "clone", "contiguous", "view", "unsqueeze", "new_zeros", "new_ones"}
+_STATISTICS = ("mean", "std", "var", "median", "amin", "amax", "min", "max", "quantile")
+_BLANK = ("zeros", "ones", "empty", "Tensor", "FloatTensor")
+_DRAWING = re.compile(r"rand(n|int|perm)?(_like)?|(normal|uniform|bernoulli|orthogonal)_?|multinomial")
+_NAMES_OF_WEIGHTS = {"weight", "bias", "w", "learnable", "learned", "trainable"}
 _MAX_DEPTH = 6
 
 
@@ -71,9 +75,8 @@ class Attribute:
         if is_hidden or any(map(FROZEN.search, (self._name, *names))) or self.is_updated_by_hand():
             return True
         handed = (hop.code for hop in hops if hop.binding is not None)
-        is_trained = any(callee_name(code.node) in _TRAINING for code in self._program)
         return (
-            not is_trained
+            not self._trains
             or self.gets_no_gradient()
             or any(map(self._reaches_an_optimizer, (self._binding.target, *handed)))
         )
@@ -95,13 +98,26 @@ class Attribute:
         calls = {code for code in self._program if callee_name(code.node) == "eval" and receiver(code)}
         return bool(calls) and not any(callee_name(call.node) in ("eval", "train") for call in own)
 
-    def is_learned_and_saved(self) -> bool:
-        """Whether it is a statistic that training updates, in a program that saves the model's state."""
-        writes = [use for use in self._uses if not _is_set_up(use) and _is_written(use)]
-        tests = (each.node.test for use in writes for each in use.ancestors() if isinstance(each.node, ast.If))
-        is_learned = any(dotted_name(node) == "self.training" for test in tests for node in ast.walk(test))
-        is_learned = is_learned or any(map(_is_averaged, writes))
-        return is_learned and any(callee_name(code.node) == "state_dict" for code in self._program)
+    def belongs_in_checkpoints(self) -> bool:
+        """Whether the program saves its model's state, and a model that is built anew would have other values here."""
+        if not any(callee_name(code.node) == "state_dict" for code in self._program):
+            return False
+        return any(map(self._builds_up, self._writes)) or (self._is_drawn and not self._writes)
+
+    def awaits_training(self) -> bool:
+        """Whether it is set up as weights are, and nothing gives it other values, in a program that trains."""
+        if self._writes or self._is_written_through_another_name or not self._trains or FROZEN.search(self._name):
+            return False
+        is_blank = any(callee_name(code.node) in _BLANK for code in self._makers) and len(self._makers) == 1
+        calls = [read.by for read in self._reads_of_its_memory]
+        if any(".init." in called_import(call) for call in calls):
+            return True
+        is_named = not _NAMES_OF_WEIGHTS.isdisjoint(words_in(ast.Name(self._name)))
+        is_of_floats = not any(callee_name(code.node) in ("randint", "randperm") for code in self._makers)
+        if self._is_drawn:  # a fixed projection is drawn too, and is multiplied with
+            return is_of_floats and (is_named or any(map(_joins, calls)))
+        is_zero = is_blank and callee_name(self._makers[0].node) == "zeros"  # a product with ones is a sum
+        return is_blank and any(_joins(call) or _scales(call) or (is_zero and _multiplies(call)) for call in calls)
 
     def follows_a_parameter(self) -> bool:
         """Whether it is a view of a layer's weights, or computed from them with a gradient, and no snapshot."""
@@ -109,8 +125,8 @@ class Attribute:
         def leaves_them(hop: Hop) -> bool:
             name, code = callee_name(hop.code.node), hop.code
             is_a_view = name is None or downstream.may_share(code) or name in ("chunk", "split", "narrow", "diagonal")
-            is_a_snapshot = isinstance(code.node, ast.BinOp) and any(each in code.text for each in (".detach", ".data"))
-            return not is_a_view or is_a_snapshot or _is_a_weight(code)
+            is_detached = any(getattr(each, "attr", None) in ("detach", "data") for each in ast.walk(code.node))
+            return not is_a_view or (isinstance(code.node, ast.BinOp) and is_detached) or _is_a_weight(code)
 
         hops = Sources(self._index).back_from(self._binding.value, stop=leaves_them)
         return any(_is_a_weight(hop.code) for hop in hops if not _is_a_size(hop))
@@ -142,6 +158,47 @@ class Attribute:
     def may_be_cast_down(self) -> bool:
         """Whether a model is cast to a lower precision somewhere. That rounds its buffers, and no plain attribute."""
         return any(_lowers_precision(code) and self._is_a_model(receiver(code)) for code in self._program)
+
+    def _builds_up(self, write: Code) -> bool:
+        """Whether the write is to last. A cache or a recurrent state is replaced as the model is called."""
+        statement = write.statement.node
+        tests = (each.node.test for each in write.ancestors() if isinstance(each.node, ast.If))
+        if any(dotted_name(node) == "self.training" for test in tests for node in ast.walk(test)):
+            return True
+        if not isinstance(statement, ast.Assign) or not isinstance(write.parent_node, ast.Assign | ast.Tuple):
+            return True  # in place, so that it keeps its shape
+        value = write.at(statement.value)
+        reads = [use for use in self._uses if value.contains(use)]
+        is_blended = any(isinstance(use.parent_node, ast.BinOp) for use in reads) or callee_name(value.node) == "lerp"
+        is_computed = any(callee_name(hop.code.node) in _STATISTICS for hop in Tracer().back_from(value))
+        return is_blended or is_computed
+
+    @cached_property
+    def _writes(self) -> list[Code]:
+        return [use for use in self._uses if not _is_set_up(use) and _is_written(use)]
+
+    @cached_property
+    def _reads_of_its_memory(self) -> list[Read]:
+        return downstream.reads_of_memory(self._binding.target, self._index)
+
+    @property
+    def _is_written_through_another_name(self) -> bool:
+        return any(read.writes and not _initializes(read.by) for read in self._reads_of_its_memory)
+
+    @cached_property
+    def _makers(self) -> list[Code]:
+        """The calls that its first value comes from."""
+        hops = Sources(self._index).back_from(self._binding.value, stop=lambda hop: _makes_values(hop.code))
+        return [hop.code for hop in hops if isinstance(hop.code.node, ast.Call) and not _only_converts(hop.code)]
+
+    @property
+    def _is_drawn(self) -> bool:
+        calls = [*self._makers, *(read.by for read in self._reads_of_its_memory if _initializes(read.by))]
+        return any(_DRAWING.fullmatch(callee_name(call.node) or "") for call in calls if _is_set_up(call))
+
+    @property
+    def _trains(self) -> bool:
+        return any(callee_name(code.node) in _TRAINING for code in self._program)
 
     def _reaches_an_optimizer(self, layers: Code) -> bool:
         def leaves_them(read: Read) -> bool:
@@ -228,18 +285,42 @@ def _is_written(use: Code) -> bool:
     return _changes_the_collection(use) or method.endswith("_")
 
 
-def _is_averaged(write: Code) -> bool:
-    """Whether the new value is a blend of the old one, as that of a running mean is."""
-    statement = write.statement
-    if isinstance(statement.node, ast.Assign):
-        value = statement.at(statement.node.value)
-        return isinstance(value.node, ast.BinOp) and write.text in value.text and "mean(" in value.text
-    return any(callee_name(code.node) in ("lerp_", "mul_", "mean") for code in statement.walk())
+def _initializes(call: Code) -> bool:
+    return ".init." in called_import(call) or (
+        _is_set_up(call) and bool(_DRAWING.fullmatch(callee_name(call.node) or ""))
+    )
+
+
+def _makes_values(code: Code) -> bool:
+    name = callee_name(code.node) or ""
+    return name in _BLANK or bool(called_import(code) and _DRAWING.fullmatch(name))
+
+
+def _only_converts(call: Code) -> bool:
+    return callee_name(call.node) in _GIVING_TENSORS
+
+
+def _joins(operation: Code) -> bool:
+    """As a bias, a table of positions and a class token join the data."""
+    is_added = isinstance(getattr(operation.node, "op", None), ast.Add)
+    return is_added or callee_name(operation.node) in ("cat", "concat", "add")
+
+
+def _scales(operation: Code) -> bool:
+    return isinstance(getattr(operation.node, "op", None), ast.Mult)
+
+
+def _multiplies(operation: Code) -> bool:
+    is_a_product = isinstance(getattr(operation.node, "op", None), ast.MatMult)
+    return is_a_product or callee_name(operation.node) in ("linear", "matmul", "mm", "bmm", "einsum")
 
 
 def _is_a_weight(code: Code) -> bool:
-    is_of_a_layer = getattr(code.node, "attr", None) in ("weight", "bias") and code.text.count(".") > 1
-    return (is_of_a_layer and code.text.startswith("self.")) or callee_name(code.node) == "Parameter"
+    node = code.node
+    is_of_a_layer = (
+        isinstance(node, ast.Attribute) and node.attr in ("weight", "bias") and dotted_name(node.value) != "self"
+    )
+    return is_of_a_layer or callee_name(node) == "Parameter"
 
 
 def _is_a_size(hop: Hop) -> bool:

@@ -1,7 +1,9 @@
 """A cast to float at the very start. If the results then differ, a later cast would only hide what was lost."""
 
 import ast
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from miscast.model import dtypes
 from miscast.model.origins import How
@@ -15,6 +17,7 @@ from miscast.source.rewrites import Edits
 from miscast.source.syntax import arguments, called_import, callee_name, keyword, receiver
 
 _NARROW = ("bool", "uint8", "int8", "int16")
+_PICKING = ("split", "chunk", "unbind", "narrow", "index_select", "gather", "unfold")
 # These put a value into the dtype of their first operand. The position of that value, counted from the operand.
 _FILLING = {
     "full_like": 1, "new_full": 2, "new_tensor": 1, "fill_": 1, "masked_fill": 2, "index_fill": 3,
@@ -32,6 +35,8 @@ def before_any_loss(cast: Cast) -> Edits:
         return ()
     if filled := _filled_with_any_number(cast):
         return spelling.cast(filled, cast.dtype, None, cast.evidence.framework)
+    if _is_stored_in_half(cast) and cast.origin is not None and cast.origin.step.how is not How.CONVERTED:
+        return _before_computing(cast, cast.origin.route)
     # float32 would itself round large integers, but it is all that JAX has by default.
     is_narrow = operand.dtype in _NARROW or not is_whole
     dtype = "float32" if is_narrow or cast.evidence.framework == "jax" else "float64"
@@ -61,9 +66,33 @@ def may_lose_on_other_data(cast: Cast) -> bool:
 
 
 def _is_stored_in_half(cast: Cast) -> bool:
-    """Data that is kept small on disk, and whose squares and sums soon overflow."""
-    is_data = cast.origin is not None and cast.origin.step.how is How.CONVERTED
-    return is_data and (cast.operand.dtype, cast.dtype) == ("float16", "float32")
+    """Data that is kept small, and whose squares and sums soon overflow. After a cast, half precision may be meant."""
+    if cast.origin is None or (cast.operand.dtype, cast.dtype) != ("float16", "float32"):
+        return False
+    is_squared = any(_squares(hop.code) for hop in cast.origin.route)
+    return cast.origin.step.how is How.CONVERTED or (cast.origin.step.how in (How.CAST, How.MOVED) and is_squared)
+
+
+def _squares(code: Code) -> bool:
+    node = code.node
+    if isinstance(node, ast.BinOp):
+        is_by_itself = isinstance(node.op, ast.Mult) and ast.dump(node.left) == ast.dump(node.right)
+        return is_by_itself or isinstance(node.op, ast.Pow)
+    return callee_name(node) in ("pow", "square")
+
+
+def _before_computing(cast: Cast, route: Sequence[Hop]) -> Edits:
+    """What is stored stays small, and the first arithmetic on the way gets float32."""
+    steps = ((earlier, hop) for earlier, hop in pairwise(route) if callee_name(hop.code.node) not in _PICKING)
+    stored = next((earlier.code for earlier, hop in steps if routes.computes(hop, earlier)), None)
+    if stored is None:
+        return ()
+    if declared := spelling.declaration_in(stored):
+        return spelling.correct(declared, cast.dtype)
+    first = stored.parent_node
+    pair = map(stored.at, (first.left, first.right)) if isinstance(first, ast.BinOp) else [stored]
+    sides = [each for each in pair if each.text == stored.text]  # both, in `x * x`
+    return tuple(edit for each in sides for edit in spelling.cast(each, cast.dtype, None, cast.evidence.framework))
 
 
 def _filled_with_any_number(cast: Cast) -> Code | None:

@@ -2,25 +2,26 @@
 
 import ast
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from miscast.model import dtypes
 from miscast.model.facts import DtypeFault
-from miscast.model.findings import Fix, Grade
+from miscast.model.findings import Fix, Grade, unsafe
 from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.model.places import Edit
-from miscast.rules.edits import callers, masks, missed_steps
+from miscast.rules.edits import callers, crossings, masks, missed_steps, swaps
 from miscast.rules.edits.casts import Cast
-from miscast.rules.shared import remedies, routes, spelling, wording
+from miscast.rules.shared import origins, remedies, routes, spelling, wording
 from miscast.source import downstream, rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
-from miscast.source.syntax import argument, called_import, callee_name, receiver
+from miscast.source.syntax import argument, called_import, callee_name, number_in, receiver, words_in
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
 _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
+_NAMES_OF_COUNTS = {"len", "lens", "length", "lengths", "idx", "index", "indices"}
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _TAKING_COUNTS = ("range", "arange", "view", "reshape", "narrow", "split", "pack_padded_sequence", "ctc_loss")
@@ -52,6 +53,7 @@ def behind(cast: Cast) -> HiddenBug | None:
         _unscaled_pixels,
         _other_division,
         _lossy,
+        _integers_into_blank_floats,
         _missed_step,
     )
     return next((bug for check in checks if (bug := check(cast))), None)
@@ -66,9 +68,9 @@ def floor_division(cast: Cast, grade: Grade) -> Iterator[Fix]:
 
 
 def _missed_step(cast: Cast) -> HiddenBug | None:
-    if (step := missed_steps.before(cast)) is None:
+    if (step := missed_steps.before(cast) or swaps.behind(cast) or crossings.doubt_about(cast)) is None:
         return None
-    fixes = [Fix(step.advice, step.edits), *_unsafe(cast.at_use())]
+    fixes = [Fix(step.advice, step.edits), *unsafe(cast.at_use())]
     return HiddenBug(step.explanation, step.advice, [fix for fix in fixes if fix.edits], is_harmless_now=True)
 
 
@@ -80,16 +82,12 @@ def _unfit_for_the_loss(cast: Cast) -> HiddenBug | None:
         return None
     if operand.parameter == "input":
         explanation = "a loss takes the model's scores first, and these are labels or decisions, with no gradient"
-        return HiddenBug(explanation, "give the model's output first, and the labels second", _unsafe(cast.at_use()))
+        return HiddenBug(explanation, "give the model's output first, and the labels second", unsafe(cast.at_use()))
     if operand.parameter == "target" and values is not None and not values.binary and operand.dtype != "uint8":
         explanation = f"its values run from {values.lowest:.0f} to {values.highest:.0f}, and as floats they would be "
         advice = "give targets between 0 and 1, or class indices without the axis of the classes"
-        return HiddenBug(f"{explanation}taken for probabilities", advice, _unsafe(cast.at_use()), True)
+        return HiddenBug(f"{explanation}taken for probabilities", advice, unsafe(cast.at_use()), True)
     return None
-
-
-def _unsafe(fixes: Iterable[Fix]) -> list[Fix]:
-    return [fix.at_most(Grade.UNSAFE) for fix in fixes]
 
 
 def _mask_or_indices(cast: Cast) -> HiddenBug | None:
@@ -101,7 +99,7 @@ def _mask_or_indices(cast: Cast) -> HiddenBug | None:
     was_a_mask = count > 2 and any(step.dtype == "bool" for step in operand.history)
     if not integers or was_a_mask or count >= _MANY_FLAGS:
         return None
-    fixes = [fix.at_most(Grade.UNSAFE) for each in (cast, replace(cast, dtype=integers[-1])) for fix in each.at_use()]
+    fixes = unsafe([*cast.at_use(), *replace(cast, dtype=integers[-1]).at_use()])
     explanation = "its zeros and ones fit both as a mask and as indices, and the two select different elements"
     return HiddenBug(explanation, f"make it bool if it is a mask, or {integers[-1]} if it holds indices", fixes, True)
 
@@ -111,7 +109,7 @@ def _flags_as_a_bias(cast: Cast) -> HiddenBug | None:
     is_flags = operand.role is Role.MASK and remedies.holds_flags(operand)
     if not (is_flags and dtypes.is_float(cast.dtype) and "bool" in remedies.accepted_for(operand, cast.evidence)):
         return None
-    fixes = _unsafe(replace(cast, dtype="bool").at_use())
+    fixes = unsafe(replace(cast, dtype="bool").at_use())
     explanation = "a mask of floats is added to the scores, so its zeros and ones would hide nothing"
     return HiddenBug(explanation, "make it bool, and check whether True means keep or hide in this call", fixes, True)
 
@@ -193,7 +191,7 @@ def _truncated_earlier(cast: Cast) -> HiddenBug | None:
     made_by = _steps_before(origin.code)
     if any(callee_name(node) in _ROUNDING for node in made_by):
         return None  # the program wants whole numbers there
-    explanation = "that cast cut off the fractions and the gradient, and casting back would not restore them"
+    explanation = "that cast cuts off any fractions and any gradient, and casting back would not restore them"
     # `(x / width).long()` puts values into bins on purpose.
     is_computed = any(isinstance(node, ast.BinOp) or callee_name(node) in _ARITHMETIC for node in made_by)
     is_accident = earlier[0].how is not How.LAYER and not is_computed
@@ -215,13 +213,13 @@ def _other_division(cast: Cast) -> HiddenBug | None:
     use = code_at(cast.operand.span)
     hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: routes.computes(hop, None)) if use else ()
     if floored := next((hop.code for hop in hops if _divides(hop.code, ast.FloorDiv)), None):
-        fixes = [Fix("divide with `/`", _with_operator(floored, "//", "/")), *_unsafe(cast.fixes())]
+        fixes = [Fix("divide with `/`", _with_operator(floored, "//", "/")), *unsafe(cast.fixes())]
         advice = "divide with `/` if the fractions matter, or else cast the quotient"
         return HiddenBug("`//` has dropped the fractions, and a cast would not restore them", advice, fixes, True)
     divided = next((each for each in _true_divisions(cast) if _is_of_a_count(cast, each)), None)
     if divided is None or cast.operand.dtype == "uint8":
         return None
-    fixes = [*_unsafe(cast.fixes()), Fix("divide with `//`", _with_operator(divided, "/", "//"))]
+    fixes = [*unsafe(cast.fixes()), Fix("divide with `//`", _with_operator(divided, "/", "//"))]
     advice = "divide with `//` if it is to stay an integer, or else make it a float from the start"
     return HiddenBug("`/` gives floats, even of integers", advice, fixes, True)
 
@@ -252,15 +250,52 @@ def _with_operator(operation: Code, old: str, new: str) -> tuple[Edit, ...]:
 
 
 def _is_of_a_count(cast: Cast, division: Code) -> bool:
-    """Whether the quotient is a halved number, or is then used as a length or a position."""
+    """Whether a length or a position goes in or comes out, or a loop's integers are divided by an integer."""
     dividend, divisor = _sides_of(division)
     index = callers.index_around(cast.evidence, division)
     reads = (read for store in index.stores_for(dividend) for read in downstream.reads_of_memory(store, index))
-    return divisor.text == "2" or any(
-        isinstance(read.value.parent_node, ast.Slice)
-        or (callee_name(read.by.node) in _TAKING_COUNTS and read.value != receiver(read.by))
-        or (isinstance(read.by.node, ast.Compare) and "arange" in read.by.text)
-        for read in reads
+    is_carried = cast.anchor is not None and isinstance(number_in(divisor.node), int)
+    is_named = not _NAMES_OF_COUNTS.isdisjoint(words_in(dividend.node))
+    return (
+        is_carried
+        or is_named
+        or any(
+            isinstance(read.value.parent_node, ast.Slice)
+            or (callee_name(read.by.node) in _TAKING_COUNTS and read.value != receiver(read.by))
+            or (isinstance(read.by.node, ast.Compare) and "arange" in words_in(read.by.node))
+            for read in reads
+        )
+    )
+
+
+def _integers_into_blank_floats(cast: Cast) -> HiddenBug | None:
+    """Nothing shows that floats are meant by a tensor that has the default dtype and is given only these integers."""
+    store, dtype = cast.anchor, cast.operand.dtype
+    if (
+        store is None
+        or store.role is not Role.DESTINATION
+        or dtype not in ("int32", "int64")
+        or store.dtype != "float32"
+    ):
+        return None
+    origin = origins.dtype_origin(cast.evidence, store)
+    made = origin.code if origin and origin.step.how is How.MADE and origin.is_written_out else None
+    if (
+        origin is None
+        or made is None
+        or spelling.declaration_in(made)
+        or store.values is None
+        or not store.values.whole
+    ):
+        return None
+    reads = downstream.reads_of_memory(made, callers.index_around(cast.evidence, made))
+    if len({read.by.statement for read in reads if read.writes}) > 1:
+        return None  # it takes other values too
+    fixes = replace(cast, operand=store, origin=origin, dtype=dtype, anchor=cast.operand).at_origin()
+    explanation = f"float32 is only the default of `{origin.step.operation}`, and rounds integers above 16777216"
+    advice = f"make the destination {dtype}, or cast the values if they are small and floats are meant"
+    return HiddenBug(
+        explanation, advice, [*(each.at_most(Grade.IF_SAME) for each in fixes), *unsafe(cast.at_use())], True
     )
 
 
@@ -284,9 +319,11 @@ def _lossy(cast: Cast) -> HiddenBug | None:
     name = wording.name_of(cast.operand, cast.evidence)
     if "string" in (cast.operand.dtype, cast.dtype):
         return HiddenBug(loss, "encode the text as numbers first, with a lookup table or a parser")
-    fixes = [*floor_division(cast, Grade.UNSAFE), *_unsafe(cast.at_use())]
+    fixes = [*floor_division(cast, Grade.UNSAFE), *unsafe(cast.at_use())]
     advice = f"decide how {name} should become {cast.dtype}, and say so in the code"
     values = cast.operand.values
+    if dtypes.is_complex(cast.operand.dtype):
+        advice = "take `.abs()` for the magnitude, or `.real`, where the complex numbers are no longer needed"
     if (
         "target" in cast.operand.parameter
         and values is not None

@@ -1,24 +1,25 @@
 """What a mask's ones stand for, as far as the source tells: the places to keep, or those to hide."""
 
 import ast
-import re
 from typing import Literal
 
 from miscast.model.evidence import Evidence
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Hop, Tracer
-from miscast.source.syntax import argument, arguments, callee_name, receiver
+from miscast.source.syntax import argument, arguments, callee_name, number_in, receiver, words_in
 
 Meaning = Literal["keep", "hide"]
 
 _OPPOSITE: dict[Meaning | None, Meaning] = {"keep": "hide", "hide": "keep"}
-_NAMES: dict[Meaning, re.Pattern[str]] = {
-    "keep": re.compile(r"attention_mask|keep|valid|allowed"),
-    "hide": re.compile(r"pad|ignore|hide|invalid"),
+_PADDING = {"pad", "pads", "padded", "padding"}
+_NAMES: dict[Meaning, list[set[str]]] = {
+    "keep": [{"attention", "mask"}, {"keep"}, {"valid"}, {"allowed"}],
+    "hide": [{word} for word in (*_PADDING, "ignore", "ignored", "hide", "invalid")],
 }
 _FUNCTIONS: dict[str | None, Meaning] = {"tril": "keep", "tri": "keep", "triu": "hide"}
 _TESTS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Gt: "gt", ast.GtE: "ge", ast.Lt: "lt", ast.LtE: "le"}
-_BLOCKING = re.compile(r"-.*(inf|e\+?\d|\d{4})|.*finfo.*\.min")
+_BLOCKING = -1000
+_REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
 _MAX_DEPTH = 4
 
 
@@ -31,17 +32,22 @@ def wanted_by(evidence: Evidence) -> Meaning | None:
         return "keep"
     is_filled = call is not None and evidence.is_direct and evidence.operation.startswith("masked_fill")
     fill = argument(call, "value", 1 if receiver(call) else 2) if call and is_filled else None
-    return "hide" if fill and _BLOCKING.match(fill.text) else None
+    return "hide" if fill and any(_blocks(hop.code) for hop in Tracer(evidence.stack).back_from(fill)) else None
+
+
+def _blocks(fill: Code) -> bool:
+    """Whether what is filled in counts for nothing in a sum, or after a softmax."""
+    node = fill.node
+    is_lowest = isinstance(node, ast.Attribute) and (callee_name(node.value), node.attr) == ("finfo", "min")
+    return is_lowest or ((number := number_in(node)) is not None and (number == 0 or number <= _BLOCKING))
 
 
 def meaning_of(mask: Code, tracer: Tracer, depth: int = 0) -> Meaning | None:
     """How it was computed counts for more than what it is called."""
     hops = list(tracer.back_from(mask, stop=_decides)) if depth < _MAX_DEPTH else []
     computed = {_computed_by(hop.code, tracer, depth + 1) for hop in hops if _decides(hop)} - {None}
-    names = " ".join(
-        hop.code.text for hop in hops if isinstance(hop.code.node, ast.Name | ast.Attribute | ast.Subscript)
-    )
-    found = computed or {meaning for meaning, pattern in _NAMES.items() if pattern.search(names)}
+    names = [words_in(hop.code.node) for hop in hops if isinstance(hop.code.node, _REFERENCES)]
+    found = computed or {meaning for meaning, signs in _NAMES.items() if any(s <= n for s in signs for n in names)}
     return found.pop() if len(found) == 1 else None
 
 
@@ -55,12 +61,19 @@ def _computed_by(code: Code, tracer: Tracer, depth: int) -> Meaning | None:
     if (test := _test_in(code)) is None:
         return _FUNCTIONS.get(callee_name(code.node))
     name, left, right = test
-    if right.text in ("0", "1") and name in ("eq", "ne", "gt"):
-        inner = meaning_of(left, tracer, depth) or ("keep" if right.text == "0" else None)
-        return inner if (name == "eq") == (right.text == "1") else _OPPOSITE.get(inner)
+    if (number := number_in(right.node)) in (0, 1) and name in ("eq", "ne", "gt"):
+        inner = meaning_of(left, tracer, depth) or ("keep" if number == 0 else None)
+        return inner if (name == "eq") == (number == 1) else _OPPOSITE.get(inner)
     if name in ("eq", "ne"):
-        return None if "pad" not in right.text.lower() else "hide" if name == "eq" else "keep"
-    return None if "len" not in right.text else "keep" if name in ("lt", "le") else "hide"
+        return None if _PADDING.isdisjoint(words_in(right.node)) else "hide" if name == "eq" else "keep"
+    is_on_the_left, is_on_the_right = (_counts_positions(side, tracer) for side in (left, right))
+    if is_on_the_left == is_on_the_right:
+        return None
+    return "keep" if (name in ("lt", "le")) == is_on_the_left else "hide"  # positions within a length are kept
+
+
+def _counts_positions(side: Code, tracer: Tracer) -> bool:
+    return any(callee_name(hop.code.node) == "arange" for hop in tracer.back_from(side))
 
 
 def _inverted(code: Code) -> Code | None:

@@ -1,6 +1,6 @@
 """Finds a step that the program has for some data, and that an operand has missed.
 
-The step would also have given the operand its dtype, so a cast in its place computes something else.
+The step would also have given the operand its dtype or device, so a conversion in its place computes something else.
 """
 
 import ast
@@ -11,6 +11,8 @@ from miscast.model import dtypes
 from miscast.model.operands import Role
 from miscast.rules.edits import callers, variables
 from miscast.rules.edits.casts import Cast
+from miscast.rules.edits.moves import Move
+from miscast.rules.edits.placements import Placement
 from miscast.rules.shared import spelling
 from miscast.source import definitions, rewrites
 from miscast.source.files import Code, code_at
@@ -20,7 +22,6 @@ from miscast.source.syntax import arguments, callee, callee_name, calls_of, impo
 
 _PREPARING = ("transform", "fit_transform", "normalize", "div", "sub", "mul", "log", "log1p", "clamp", "clip")
 _REDUCING = ("mean", "std", "var", "sum", "min", "max", "amin", "amax", "median", "norm", "argmax")
-_RANKING = ("max", "min", "topk", "sort", "median", "kthvalue", "top_k")
 _MAX_VARIABLES = 3
 
 
@@ -31,49 +32,51 @@ class MissedStep:
     edits: Edits = ()
 
 
-def before(cast: Cast) -> MissedStep | None:
-    use = code_at(cast.operand.span)
-    return next(_Way(cast, use).missed_steps(), None) if use else None
+def before(conversion: Cast | Move | Placement) -> MissedStep | None:
+    use = code_at(conversion.operand.span)
+    return next(_Way(conversion, use).missed_steps(), None) if use else None
 
 
 class _Way:
     """The expressions that the operand came through, and the code beside them."""
 
-    def __init__(self, cast: Cast, use: Code) -> None:
-        self._cast, self._use = cast, use
-        self._index, self._tracer = callers.index_around(cast.evidence, use), Tracer(cast.evidence.stack)
-        self._hops = list(self._tracer.back_from(use, cast.operand.path))
+    def __init__(self, conversion: Cast | Move | Placement, use: Code) -> None:
+        self._conversion, self._evidence, self._use = conversion, conversion.evidence, use
+        self._is_a_move = not isinstance(conversion, Cast)
+        self._wanted = conversion.dtype if isinstance(conversion, Cast) else conversion.device
+        self._index, self._tracer = callers.index_around(self._evidence, use), Tracer(self._evidence.stack)
+        self._hops = list(self._tracer.back_from(use, conversion.operand.path))
 
     def missed_steps(self) -> Iterator[MissedStep]:
         for variable in [hop.code for hop in self._hops if isinstance(hop.code.node, ast.Name)][:_MAX_VARIABLES]:
             yield from self._unread_results(variable)
-        if dtypes.is_float(self._cast.dtype):
+        if self._is_a_move or dtypes.is_float(self._wanted):
             yield from self._helpers_of_other_calls()
-        if dtypes.is_float(self._cast.dtype) and dtypes.is_integer(self._cast.operand.dtype):
-            yield from self._unread_values()
+        if dtypes.is_float(self._wanted) and dtypes.is_integer(self._conversion.operand.dtype):
             yield from self._unused_embeddings()
 
     def _unread_results(self, variable: Code) -> Iterator[MissedStep]:
-        stores, dtype = set(self._index.stores_for(variable)), self._cast.dtype
-        seen = {each.name: each.dtype for each in variables.visible(self._cast.evidence, variable)}
+        stores, wanted = set(self._index.stores_for(variable)), self._wanted
+        visible = variables.visible(self._evidence, variable)
+        seen = {each.name: each.device if self._is_a_move else each.dtype for each in visible}
         for statement in map(variable.at, variable.file.nodes(ast.Assign, ast.Expr)):
             value = statement.at(getattr(statement.node, "value", statement.node))
             if isinstance(statement.node, ast.Assign):
-                target, declared = statement.at(statement.node.targets[0]), spelling.declaration_in(value)
-                if not isinstance(target.node, ast.Name) or target.node.id == "_":
+                target = statement.at(statement.node.targets[0])
+                if not isinstance(target.node, ast.Name) or target.node.id == "_" or statement.contains(self._use):
                     continue
-                is_suitable = seen.get(target.node.id, declared and declared.dtype) == dtype
+                is_suitable = seen[target.text] == wanted if target.text in seen else self._converts(value)
                 if is_suitable and not self._index.reads_of(target) and self._prepares(value, stores):
-                    explanation = f"`{target.text}` is computed from `{variable.text}`, is {dtype}, and is never read"
+                    explanation = f"`{target.text}` is computed from `{variable.text}`, fits here, and is never read"
                     yield MissedStep(explanation, f"use `{target.text}`", rewrites.replace_with(variable, target.text))
-            elif callee_name(value.node) in _PREPARING and (held := receiver(value)) and self._is_one_of(held, stores):
+            elif self._is_thrown_away(value, stores):
                 explanation = f"the result of `{value.text}` is thrown away"
                 yield MissedStep(explanation, "assign that result", rewrites.prepend(value, f"{variable.text} = "))
 
     def _helpers_of_other_calls(self) -> Iterator[MissedStep]:
         """`model(scale(train))` in one place, and `model(test)` here."""
         own = {function for hop in self._hops for function in self._index.functions_run_by(hop.code)}
-        for call in filter(None, map(code_at, self._cast.evidence.stack)):
+        for call in filter(None, map(code_at, self._evidence.stack)):
             given = arguments(call)[:1]
             if not given or imported_name(callee(call)) or not any(hop.code == given[0] for hop in self._hops):
                 continue
@@ -82,25 +85,15 @@ class _Way:
                 arguments(each)[0] for each in others if callee(each).text == callee(call).text and arguments(each)
             )
             for hop in (hop for each in inputs for hop in Tracer().back_from(each, stop=self._runs_a_function)):
-                if any(map(self._scales_and_casts, set(self._index.functions_run_by(hop.code)) - own)):
+                if any(map(self._scales_and_converts, set(self._index.functions_run_by(hop.code)) - own)):
                     name = callee(hop.code).text
                     explanation = f"the other inputs of `{callee(call).text}` are also scaled, by `{name}`"
                     yield MissedStep(
                         explanation, f"pass it through `{name}`", rewrites.surround(given[0], f"{name}(", ")")
                     )
 
-    def _unread_values(self) -> Iterator[MissedStep]:
-        for hop in self._hops:
-            pair = hop.binding.target.parent if hop.binding and hop.binding.path == (1,) else None
-            if pair is None or not isinstance(pair.node, ast.Tuple) or callee_name(hop.code.node) not in _RANKING:
-                continue
-            is_given_as_it_is = all(isinstance(later.code.node, ast.Name) for later in hop.route()[1:])
-            if is_given_as_it_is and not self._index.reads_of(pair.at(pair.node.elts[0])):
-                explanation = "these are positions. The values come first in the pair, and are never read"
-                yield MissedStep(explanation, "swap the two names, if the values were meant")
-
     def _unused_embeddings(self) -> Iterator[MissedStep]:
-        meets_a_layer = self._cast.anchor is not None and self._cast.anchor.role is Role.WEIGHT
+        meets_a_layer = self._conversion.anchor is not None and self._conversion.anchor.role is Role.WEIGHT
         for call in calls_of("Embedding", self._use.file) if meets_a_layer else ():
             target = getattr(call.statement.node, "targets", [None])[0]
             is_named = isinstance(target, ast.Name | ast.Attribute) and not call.enclosing(ast.List, ast.Dict)
@@ -109,22 +102,34 @@ class _Way:
                 explanation = f"`{layer.text}` is never used, and a cast would take ids for magnitudes"
                 yield MissedStep(explanation, f"look the ids up in `{layer.text}`")
 
+    def _is_thrown_away(self, value: Code, stores: set[Code]) -> bool:
+        held = receiver(value) if callee_name(value.node) in _PREPARING and not self._is_a_move else None
+        return held is not None and self._is_one_of(held, stores)
+
+    def _converts(self, code: Code) -> bool:
+        declared = spelling.declaration_in(code)
+        if self._is_a_move:
+            moves = callee_name(code.node) in ("to", "cuda") and (declared is None or len(arguments(code)) > 1)
+            return moves and self._wanted != "cpu"
+        return declared is not None and declared.dtype == self._wanted
+
     def _is_one_of(self, read: Code, stores: set[Code]) -> bool:
         return isinstance(read.node, ast.Name) and not stores.isdisjoint(self._index.stores_for(read))
 
     def _runs_a_function(self, hop: Hop) -> bool:
         return bool(self._index.functions_run_by(hop.code))
 
-    def _scales_and_casts(self, function: Code) -> bool:
-        """Whether it gives back its one argument, after arithmetic and in the wanted dtype."""
+    def _scales_and_converts(self, function: Code) -> bool:
+        """Whether it gives back its one argument, scaled and converted. An augmentation is for training only."""
         taken = [each for each in definitions.parameters(function) if each.text != "self"]
         way = [hop.code for result in results_of(function) for hop in Tracer().back_from(result)]
         way = [code for code in way if function.contains(code)]
-        casts = any(each.dtype == self._cast.dtype for each in filter(None, map(spelling.declaration_in, way)))
+        is_random = any("rand" in (callee_name(code.node) or "") for code in function.walk())
         reads = (code for code in way if isinstance(code.node, ast.Name))
         return (
             len(taken) == 1
-            and casts
+            and not is_random
+            and any(map(self._converts, way))
             and any(map(_computes, way))
             and any(taken[0] in self._index.stores_for(read) for read in reads)
             and not any(isinstance(code.node, ast.Subscript) for code in way)

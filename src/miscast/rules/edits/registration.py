@@ -87,8 +87,8 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
         elif not requires_grad:
             head = replace(statement.span, end_line=value.span.line, end_column=value.span.column)
             if "(" not in statement.file.text(head):
-                # What the model does not learn stays out of checkpoints, so that existing ones still load.
-                is_saved = attribute.is_learned_and_saved()
+                # What every new model has anyway stays out of checkpoints, so that existing ones still load.
+                is_saved = attribute.belongs_in_checkpoints()
                 opening, closing = rewrites.surround(value, "", ")" if is_saved else ", persistent=False)")
                 edits = Edit(head, f'self.register_buffer("{gap.attribute}", {opening.text}'), closing
                 is_doubtful = attribute.may_hold_no_tensor() or attribute.minds_its_buffers()
@@ -96,6 +96,14 @@ def register(gap: Gap, binding: Binding, held: Operand, attribute: Attribute) ->
                 grade = Grade.UNSAFE if is_doubtful or _may_be_rounded(held, attribute) else grade
                 does = "moves and is saved" if is_saved else "moves"
                 yield Fix(f"register it as a buffer, so that it {does} with the module", edits, grade)
+
+
+def make_trainable(binding: Binding) -> Iterator[Fix]:
+    if not binding.path and (parameter := spelled(binding.value.file, "torch.nn.Parameter")):
+        yield Fix(
+            "make it a parameter, so that it is moved and trained",
+            rewrites.surround(binding.value, f"{parameter}(", ")"),
+        )
 
 
 def scale_inside(binding: Binding) -> Iterator[Fix]:

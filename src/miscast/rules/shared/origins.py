@@ -184,15 +184,13 @@ def device_note(name: str, origin: Origin | None, device: str | None) -> Note:
 
 
 def computed_from(origin: Origin) -> str | None:
-    """The variable that holds what the origin made, if later statements compute the operand from it."""
+    """The variable that holds what the origin made, if the operand is computed from it."""
     route = origin.route
     at, first = next(((at, hop.binding) for at, hop in enumerate(route) if hop.binding), (0, None))
     if first is None or first.path or not first.value.contains(route[0].code):
         return None
     later = zip(route[at + 1 :], route[at:], strict=False)
-    is_computed = any(
-        computes(hop, earlier) and hop.code.statement != route[-1].code.statement for hop, earlier in later
-    )
+    is_computed = any(computes(hop, earlier) for hop, earlier in later)
     return f"`{first.target.text}`" if is_computed and dotted_name(first.target.node) else None
 
 

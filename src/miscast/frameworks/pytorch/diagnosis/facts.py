@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miscast.frameworks.common import contents
+from miscast.frameworks.common import contents, fine_steps
 from miscast.frameworks.common.lineage import steps_of
 from miscast.frameworks.pytorch.core import tags
 from miscast.frameworks.pytorch.core.pieces import PIECE, pieces_of
@@ -16,8 +16,6 @@ from miscast.frameworks.pytorch.dry.limits import can_be_read
 from miscast.model.facts import Holds
 from miscast.model.operands import Container, Operand, Role, Values
 from miscast.source.frames import stored_items
-
-_FEWEST_ROWS, _ROWS_READ = 4, 32
 
 
 def dtype_name(dtype: object) -> str:
@@ -84,7 +82,7 @@ def summarise(tensor: Tensor) -> Values | None:
             if tensor.is_complex() or tensor.numel() == 0 or not can_be_read(tensor):
                 return None
             found = Values.of_all(_of_a_piece(piece) for (piece,) in pieces_of(tensor))
-            if found is not None and tensor.dtype is torch.float64 and _has_fine_steps(tensor.detach()):
+            if found is not None and tensor.dtype is torch.float64 and _would_blur(tensor.detach()):
                 return replace(found, has_fine_steps=True)
             return found
     except RuntimeError:  # meta, sparse, quantized and batched tensors
@@ -101,17 +99,10 @@ def _of_a_piece(numbers: Tensor) -> Values | None:
     return Values(numbers.min().item(), numbers.max().item(), fractions[0].item() if len(fractions) else None)
 
 
-def _has_fine_steps(numbers: Tensor) -> bool:
-    """Whether in some column float32 would change the steps between rows by 1%. The tiniest are rounding noise."""
-    rows = numbers[:_ROWS_READ] if numbers.dim() else numbers[None]
-    columns = (torch.stack(pieces) for pieces in pieces_of(*rows, size=PIECE // _ROWS_READ))
-    return len(rows) >= _FEWEST_ROWS and any(map(_blurs, columns))
-
-
-def _blurs(rows: Tensor) -> bool:
-    steps = rows.diff(dim=0)
-    lost, whole = (rows.float().double().diff(dim=0) - steps).abs().sum(0), steps.abs().sum(0)
-    return bool(((lost > 0.01 * whole) & (whole > 1e-11 * rows.abs().sum(0))).any())
+def _would_blur(numbers: Tensor) -> bool:
+    rows = numbers[: fine_steps.ROWS_READ] if numbers.dim() else numbers[None]
+    columns = (torch.stack(pieces) for pieces in pieces_of(*rows, size=PIECE // fine_steps.ROWS_READ))
+    return any(fine_steps.are_lost(each, each.float()) for each in columns)
 
 
 def contents_of(value: Any) -> Holds | None:
