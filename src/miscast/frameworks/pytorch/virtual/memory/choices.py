@@ -11,7 +11,7 @@ from torch import Tensor
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import dispatch, tags
 from miscast.frameworks.pytorch.core.calls import Args, Function, Handler, Kwargs, map_tensors, tensors_in
-from miscast.frameworks.pytorch.virtual.memory import attention
+from miscast.frameworks.pytorch.virtual.memory import attention, recurrent
 from miscast.frameworks.pytorch.virtual.memory.counting import gpu_of
 from miscast.frameworks.pytorch.virtual.ops import dtypes
 
@@ -44,6 +44,8 @@ def install(patches: Patches, layer: dispatch.Layer, capability: tuple[int, int]
         aten.softmax.int: partial(_softmax, aten._softmax),
         aten.log_softmax.int: partial(_softmax, aten._log_softmax),
     }
+    if borrow is None:
+        choices |= {operator: partial(recurrent.as_on_cudnn, operator) for operator in recurrent.OPERATORS}
     for operator, choose in choices.items():
         layer.decompositions[operator] = decompose = partial(_decompose, operator, choose)
         library.impl(operator, decompose, "AutogradCPU")  # above autograd, which then saves what it would on CUDA
@@ -79,9 +81,9 @@ def _decompose(operator: Any, choose: Function, /, *args: Any, **kwargs: Any) ->
 
 
 def _are_on_one_gpu(operands: list[Tensor]) -> bool:
-    """A mix of devices is refused on the CPU's path."""
+    """A mix of devices is refused on the CPU's path. The sizes of a packed batch belong on the CPU."""
     gpu = gpu_of(operands[0])
-    return gpu is not None and all(tags.device_of(each) in (gpu, None) for each in operands)
+    return gpu is not None and all(tags.device_of(each) in (gpu, None) or each.dtype is torch.long for each in operands)
 
 
 def _softmax(kernel: Any, input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
