@@ -44,6 +44,9 @@ class RecordingHost:
     def cut_pass(self, shortfall=None, told=None):
         pass
 
+    def limit_if_late(self, steps_done):
+        return None
+
     def excuse(self, error, message):
         self.excused.append(error)
         self.unchecked(message)
