@@ -198,6 +198,58 @@ def test_a_name_that_only_a_whole_pass_sets_is_unchecked(miscast, write):
     assert miscast("check", "train.py").report["outcome"] == "failed"
 
 
+RARELY = """
+    history, best = [], None
+    for count, batch in enumerate(loader):
+        if count == 50:
+            history.append(count)
+            best = model.state_dict()
+    """
+
+
+@pytest.mark.parametrize(
+    ("line", "outcome"),
+    [
+        ("history[-1]", "stopped"),
+        ("model.load_state_dict(best)", "stopped"),
+        ("raise ValueError(f'{len(loader.dataset)} labels for {count + 1} scores')", "stopped"),
+        ("model.wieght", "failed"),
+    ],
+)
+def test_an_error_is_unchecked_only_if_it_came_of_the_cut(miscast, write, line, outcome):
+    write("train.py", SETUP + dedent(RARELY) + line)
+    result = miscast("check", "train.py")
+    assert (result.report["outcome"], result.status) == (outcome, int(outcome == "failed"))
+    assert ["--max-batches" in each["message"] for each in result.report["unchecked"]] == [True] * (outcome != "failed")
+
+
+def test_a_schedule_survives_a_pass_that_outlasts_its_length(miscast, write):
+    schedule = "schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=len(loader))"
+    program = dedent(GAN).replace("EVERY", "5").replace("optimizer.step()", "optimizer.step(), schedule.step()")
+    write("train.py", SETUP + schedule + program)
+    outcome = miscast("check", "train.py")
+    assert (outcome.status, outcome.report["steps"], outcome.report["unchecked"]) == (0, 10, [])
+
+
+def test_lightning_gets_the_whole_length_to_validate_within_a_pass(miscast, write):
+    write("lightning/pytorch/__init__.py", "")
+    write("lightning/__init__.py", "")
+    write(
+        "lightning/pytorch/loops.py",
+        """
+        class Loop:
+            class trainer:
+                accumulate_grad_batches = max_epochs = max_steps = 1
+                val_check_interval = limit_train_batches = limit_val_batches = limit_test_batches = 1.0
+            def run(self, loader):
+                print(len(loader), len(list(loader)))
+        """,
+    )
+    runs = "Loop().run(loader)\nLoop.trainer.val_check_interval = 20\nLoop().run(loader)"
+    write("train.py", SETUP + "from lightning.pytorch.loops import Loop\n" + runs)
+    assert miscast("check", "train.py").stdout.split() == ["3", "3", "100", "3"]
+
+
 def test_a_length_that_the_program_rounds_down_stays_whole(miscast, write):
     uses = """
         count = len(loader)

@@ -88,21 +88,11 @@ def _excuse_if_unserved(session: Session, error: BaseException) -> None:
         session.excuse(error, f"the stand-in does not have `{part}`")
 
 
-def _excuse_if_cut_short(session: Session, error: NameError) -> None:
-    from miscast.source.frames import traceback_frames
-    from miscast.source.positions import span_of
-    from miscast.source.unbound import loops_that_bind
-
-    use = next((frame.code for frame in traceback_frames(error.__traceback__)[:1] if frame.is_users), None)
-    cut = {(span.file, span.line) for span in map(span_of, session.cut_at)}
-    if use and any((loop.span.file, loop.span.line) in cut for loop in loops_that_bind(use)):
-        told = f"`{use.text}` has no value, since --max-batches ended the loop that sets it; try a higher one"
-        session.excuse(error, told)
-
-
 def _account_for(session: Session, error: BaseException) -> bool:
-    if isinstance(error, NameError) and session.cut_at and not _excuse_for(session, error):
-        _excuse_if_cut_short(session, error)
+    from miscast.runtime.session import cut_short
+
+    if session.cut_at and not _excuse_for(session, error):
+        cut_short.excuse_if_unfilled(session, error)
     if session.settings.stand_ins and not _excuse_for(session, error):
         _excuse_if_unserved(session, error)
     if text := _excuse_for(session, error):
@@ -118,7 +108,11 @@ def _account_for(session: Session, error: BaseException) -> bool:
         return _account_for(session, error)
     if number := blame.signal_behind(error):
         session.whole_run.journal.add(Signalled(number))
-    session.whole_run.journal.note(blame.failure_of(error))
+    failure = blame.failure_of(error)
+    may_be_ours = session.settings.is_check and not (number or failure.is_secondhand or failure.lacked_memory)
+    if may_be_ours and cut_short.excuse_if_sizes_tell(session, error, failure) and _excuse_for(session, error):
+        return _account_for(session, error)
+    session.whole_run.journal.note(failure)
     return False
 
 

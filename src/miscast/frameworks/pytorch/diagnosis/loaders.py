@@ -14,7 +14,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from miscast.frameworks.common import active, guard, whole_passes
 from miscast.frameworks.common.patches import Patches
 from miscast.frameworks.pytorch.core import tags
-from miscast.frameworks.pytorch.diagnosis import prefetching
+from miscast.frameworks.pytorch.diagnosis import prefetching, schedules
 from miscast.frameworks.pytorch.intercept import accumulation, steps
 from miscast.model.origins import How
 from miscast.model.shortfalls import Shortfall
@@ -32,6 +32,7 @@ def install(patches: Patches) -> None:
     patches.wrap(_BaseDataLoaderIter, "__next__", _next_batch)
     if (limit := active.host.settings.max_batches) is not None:
         prefetching.install(patches, limit)
+        schedules.install(patches)
         if active.host.settings.is_check:
             from miscast.frameworks.pytorch.diagnosis import extreme_rows
 
@@ -53,7 +54,11 @@ def _short_length(limit: int, length: Callable[[Any], int], batches: Any) -> int
     if whole_passes.are_wanted:
         return length(batches)
     whole, planned = length(batches), _planned(limit)
-    if whole <= planned or (active.host.settings.max_steps and _is_rounded_down()):
+    if (
+        whole <= planned
+        or accumulation.schedule().needs_whole_length
+        or (active.host.settings.max_steps and _is_rounded_down())
+    ):
         return whole
     active.host.cut_pass()
     return planned
@@ -141,6 +146,8 @@ def _next_batch(original: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -
         raise StopIteration
     batch = original(iterator)
     steps.note_batch()
+    if limit is not None and iterator._num_yielded > limit:
+        schedules.note_outlasting()
     with guard.investigating(), tags.unseen():
         if limit is not None:
             _count_rows(iterator, batch)

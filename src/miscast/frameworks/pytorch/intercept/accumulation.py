@@ -10,6 +10,7 @@ from miscast.source.frame_locals import locals_of
 class Schedule(NamedTuple):
     batches_per_step: int = 1
     steps_in_each_pass: bool = False  # however short it is, and a second pass is to come
+    needs_whole_length: bool = False  # it takes a share of the batches, or validates after a number of them
 
 
 def _of_transformers(trainer: Any) -> Schedule:
@@ -22,7 +23,10 @@ def _of_transformers(trainer: Any) -> Schedule:
 
 def _of_lightning(loop: Any) -> Schedule:
     trainer = loop.trainer
-    return Schedule(int(trainer.accumulate_grad_batches), trainer.max_epochs != 1 and trainer.max_steps != 1)
+    limits = (trainer.limit_train_batches, trainer.limit_val_batches, trainer.limit_test_batches)
+    is_whole = type(trainer.val_check_interval) is int or any(0 < limit < 1 for limit in limits)
+    has_more_passes = trainer.max_epochs != 1 and trainer.max_steps != 1
+    return Schedule(int(trainer.accumulate_grad_batches), has_more_passes and not is_whole, is_whole)
 
 
 # By the start of a module's name: how to ask its `self`.
@@ -40,12 +44,14 @@ def schedule() -> Schedule:
         module = str(frame.f_globals.get("__name__"))
         for prefix, schedule_of in _TRAINERS.items():
             if module.startswith(prefix):
-                if any(word in module + frame.f_code.co_name for word in ("evaluat", "predict")):
-                    return Schedule()
+                evaluates = any(word in module + frame.f_code.co_name for word in ("evaluat", "predict"))
                 try:
-                    return schedule_of(locals_of(frame).get("self"))
+                    found = schedule_of(locals_of(frame).get("self"))
                 except (AttributeError, TypeError):
+                    if evaluates:
+                        return Schedule()
                     break
+                return Schedule(needs_whole_length=found.needs_whole_length) if evaluates else found
         frame = frame.f_back
     state = getattr(sys.modules.get("accelerate.state"), "GradientState", None)
     return Schedule(int(getattr(state, "_shared_state", {}).get("plugin_kwargs", {}).get("num_steps", 1)))
