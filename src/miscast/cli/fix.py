@@ -138,7 +138,8 @@ def _closing(result: Result, options: Options, start: str) -> str:
             if folder := writing.folder_to_apply_in(result.patch, start):
                 sentences.append(f"Its paths begin in {folder}.")
     else:
-        sentences.append("No patch." if faults or not result.before.is_clean else "Nothing to fix.")
+        extent = " in what ran" * (result.report.outcome == "stopped")
+        sentences.append("No patch." if faults or not result.before.is_clean else f"Nothing to fix{extent}.")
     if faults and made_up.has(result.report, made_up.VALUES) and not options.unsafe:
         sentences.append("A dry run has no real values to compare, so it edits only at the point of use.")
     if seconds := result.before.timeout:
