@@ -364,6 +364,35 @@ PROGRAMS = {
         "mask = (torch.tensor([4, 0]) != 0).long()\nprint(torch.ones(2).masked_fill(mask, 0.0))",
         [],
     ),
+    "a difference of masks that is counted": ("a, b = torch.eye(2) > 0\nmissed = a - b\nprint(missed.sum())", []),
+    "a difference of masks whose sign is dropped": (
+        "a, b = torch.eye(2) > 0\nprint((a - b).abs().sum())",
+        ["print((a.float() - b.float()).abs().sum())"],
+    ),
+    "zeros that are filled from float64": (
+        "x = torch.from_numpy(np.full(2, 0.1))\nk = torch.zeros(2)\nk[:] = x.exp()\nprint(k @ x)",
+        ["k = torch.zeros(2, dtype=torch.float64)"],
+    ),
+    "a slice that is written to, of a tensor that has moved": (
+        "state = torch.zeros(4)\nspeed = state[2:]\nstate = state.to(device)\n"
+        "speed += torch.ones(2, device=device)\nprint(state.tolist())",
+        [],
+    ),
+    "many zeros and ones that are called ids": ("ids = torch.tensor([1.0, 0.0] * 5)\nprint(torch.arange(10)[ids])", []),
+    "values in the place of positions": ("best = torch.eye(2).max(1)[0]\nprint(torch.nn.Embedding(2, 1)(best))", []),
+    "a codebook that nothing trains": (
+        MODULE.format(held="torch.randn(2)").replace("+ self.held", "- self.held").replace("held", "codebook"),
+        [],
+    ),
+    "samples that were never scaled for their spectrum": (
+        "sound = torch.tensor([9000, -70] * 4, dtype=torch.int16)\n"
+        "print(torch.stft(sound, 4, window=torch.ones(4), return_complex=True).abs())",
+        [],
+    ),
+    "integers that are read from bytes": (
+        "counts = torch.from_numpy(np.frombuffer(bytearray([1, 0, 0, 0] * 2), dtype=np.int32))\nprint(counts.mean())",
+        ["print(counts.float().mean())"],
+    ),
     "a precision that is a setting": (
         "dtype = torch.float64 if sys.argv[1:] else torch.float32\nnet.to(dtype)\n"
         "print(net(torch.from_numpy(np.ones(2)).to(device)).item())",
@@ -407,3 +436,9 @@ def test_labels_are_not_cast_if_a_short_run_missed_one_of_their_sources(added, l
 def test_the_early_cast_is_made_on_request(added):
     program = "a, b = torch.ones(2, 3)\nvotes = a > 0\nvotes += b > 0\nprint(votes.mean())"
     assert added(program, "--unsafe") == ["votes = (a > 0).float()"]
+
+
+def test_counts_that_scipy_has_smoothed_are_not_cast_afterwards(added):
+    pytest.importorskip("scipy")
+    program = "from scipy import ndimage\nrates = ndimage.gaussian_filter1d(np.arange(2), 2)\n"
+    assert added(program + "print(torch.nn.Linear(2, 1)(torch.from_numpy(rates)))") == []

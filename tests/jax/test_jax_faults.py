@@ -122,3 +122,11 @@ def test_a_count_that_is_halved_may_want_floor_division_and_gets_no_safe_patch(m
     outcome = miscast("fix", "p.py")
     assert (outcome.stdout, outcome.status) == ("", 1)
     assert "divide with `//`" in outcome.stderr
+
+
+def test_flags_that_a_loop_inverts_are_not_made_integers(miscast, write):
+    body = "def step(done, ends):\n    return done | ends, jnp.where(~done, 1.0, 0.0)\n"
+    write("p.py", program(body, "print(lax.scan(step, jnp.zeros(2, bool), jnp.eye(2, dtype=int)))\n"))
+    outcome = miscast("fix", "p.py")
+    assert (outcome.stdout, outcome.status) == ("", 1)
+    assert "`~done` would give -1 and -2" in outcome.stderr

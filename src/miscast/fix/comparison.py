@@ -52,8 +52,8 @@ class Comparison:
         extra = next((series for series in uneven if (series.file, series.line) not in self.edited), None)
         return Difference(f"it changes how often {_place(extra)} runs") if extra else None
 
-    def first_call_apart(self) -> Line | None:
-        """Where two runs of one program part, if that is in a repaired call, which then got other operands."""
+    def first_apart(self) -> Series | None:
+        """Where two runs of one program part. If that is in a repaired call, the call got other operands."""
         theirs = self.patched.digests
         pairs = ((key[0], before, theirs[key]) for key, before in self.reference.digests.items() if key in theirs)
         # Until something has agreed, one of the two may be computing under autocast.
@@ -62,7 +62,7 @@ class Comparison:
             if (before.dtype, before.size) != (after.dtype, after.size):
                 return None
             if judge._change(series, before, after) is not None:
-                return (series.file, series.line) if series.channel == "call" else None
+                return series
             if self._change(series, before, after) is not None:
                 return None
             judge = self

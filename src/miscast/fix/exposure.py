@@ -44,6 +44,7 @@ class Exposure:
             choices = switches.of(step.fault, self._program)
             # Another caller that does not move its data has a fault of its own, and is no worse off.
             choices |= dict.fromkeys(self._other_partners(), step.fault.kind == "dtype")
+            choices = dict.fromkeys(self._other_users_of_a_global(), False) | choices
         self.count = len({*at_risk, *choices})
         if at_risk and self._changes_only_failing_runs():
             failed = self._calls[0]
@@ -201,6 +202,14 @@ class Exposure:
             hops = self._sources.back_from(operand, stop=lambda hop: isinstance(hop.code.node, ast.Call))
             given = (hop.code for hop in hops if isinstance(hop.code.parent_node, ast.Call | ast.keyword))
             yield from (code for code in given if not self._program.has_run(code))
+
+    def _other_users_of_a_global(self) -> Iterator[Code]:
+        """A function takes the edited global to all its callers, and to those that it is handed to, as by `map`."""
+        function, edited = self._calls[0].function, {each.statement for each in self._program.changed()}
+        names = (code for code in function.walk() if isinstance(code.node, ast.Name)) if function else ()
+        stores = (store for name in names for store in self._index.stores_for(name))
+        if function and any(store.function is None and store.statement in edited for store in stores):
+            yield from (code for code in self._index.mentions_of(function) if not self._program.has_run(code))
 
 
 def _repaired_lines(trials: Sequence[Trial], step: Step) -> set[tuple[str, int]]:

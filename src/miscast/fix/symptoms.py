@@ -3,6 +3,7 @@
 The reference has that slip too, so a patch that matches it would turn a crash into a wrong result.
 """
 
+import ast
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,7 +15,13 @@ from miscast.fix.trials import Trial
 from miscast.model import dtypes
 from miscast.model.findings import Finding
 from miscast.model.places import Span
+from miscast.source import downstream
 from miscast.source.edits import EditError
+from miscast.source.files import code_at
+from miscast.source.flow import Hop
+from miscast.source.index import Index
+from miscast.source.syntax import callee_name, receiver
+from miscast.source.upstream import Sources
 
 
 def remaining_warnings(after: Trial, steps: Sequence[Step]) -> list[Objection]:
@@ -61,14 +68,34 @@ def stale_copy(best: Progress, on_cpu: Trial, runs: Runs) -> Objection | None:
     """A move copies, and so parts tensors that share their memory on the CPU. The reference has the same copies."""
     if not best.last.report.virtual:
         return None  # a real GPU draws other random numbers
-    line = Comparison(on_cpu.results, best.last.results).first_call_apart()
-    moves = (step for step in best.steps if step.fault.kind == "device")
-    there = tuple(step for step in moves if (at := step.fault.location) and (at.file, at.line) == line)
+    if (apart := Comparison(on_cpu.results, best.last.results).first_apart()) is None:
+        return None
+    moves = [(step, at) for step in best.steps if step.fault.kind == "device" and (at := step.fault.location)]
+    if apart.channel == "call":
+        what, there = "call", tuple(step for step, at in moves if (at.file, at.line) == (apart.file, apart.line))
+    else:  # a write can be right, and fail to reach the tensor that it was meant for
+        what, there = "program", tuple(step for step, at in moves if _writes_to_a_slice(at))
     if not there or Comparison(on_cpu.results, runs.repeat(on_cpu.patch, on_cpu=True).results).of_values():
         return None
-    return Objection(
-        "the call gives other values than on the CPU, as when a move has parted two tensors that shared memory", there
+    reason = "gives other values than on the CPU, as when a move has parted two tensors that shared memory"
+    return Objection(f"the {what} {reason}", there)
+
+
+def _writes_to_a_slice(place: Span) -> bool:
+    """Whether the call changes a variable in place that was cut from another tensor."""
+    if (call := code_at(place)) is None:
+        return False
+    is_in_place = (callee_name(call.node) or "").endswith("_")
+    target = (
+        call.at(call.node.target) if isinstance(call.node, ast.AugAssign) else receiver(call) if is_in_place else None
     )
+
+    def copies(hop: Hop) -> bool:
+        return isinstance(hop.code.node, ast.BinOp | ast.Call) and not downstream.may_share(hop.code)
+
+    hops = Sources(Index([call.file])).back_from(target, stop=copies) if target else ()
+    picks = (hop.code.node.slice for hop in hops if isinstance(hop.code.node, ast.Subscript) and hop.code != target)
+    return any(isinstance(each, ast.Slice) for pick in picks for each in ast.walk(pick))
 
 
 def _has_spoiled(warning: Finding, fault: Finding) -> bool:

@@ -38,7 +38,7 @@ _GIVING_TENSORS = CONVERSIONS | {"detach", "clone", "contiguous", "view", "unsqu
 _STATISTICS = ("mean", "std", "var", "median", "amin", "amax", "min", "max", "quantile")
 _BLANK = ("zeros", "ones", "empty", "Tensor", "FloatTensor")
 _DRAWING = re.compile(r"rand(n|int|perm)?(_like)?|(normal|uniform|bernoulli|orthogonal)_?|multinomial")
-_NAMES_OF_WEIGHTS = {"weight", "bias", "w", "learnable", "learned", "trainable"}
+_NAMES_OF_WEIGHTS = {"weight", "bias", "w", "learnable", "learned", "trainable", "codebook", "prototypes"}
 _MAX_DEPTH = 6
 
 

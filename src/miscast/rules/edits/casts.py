@@ -113,6 +113,8 @@ class Cast:
             return  # NumPy cannot follow it
         variable = None if origin.is_array else self._variable_at(code)
         declared = spelling.declaration_in(code)
+        if declared is not None and spelling.reads_bytes(code):
+            return
         if declared is not None and callee_name(code.node) not in ("integers", "randint"):
             is_method = receiver(code) is not None and (declared.argument is None or callee_name(code.node) == "astype")
             if self._was_right_before(origin) and is_method:

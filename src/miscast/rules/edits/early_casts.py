@@ -65,6 +65,10 @@ def may_lose_on_other_data(cast: Cast) -> bool:
     return cast.operand.dtype in _NARROW[1:] or _is_stored_in_half(cast) or _filled_with_any_number(cast) is not None
 
 
+def settles_its_dtype(hop: Hop) -> bool:
+    return isinstance(hop.code.node, ast.Compare) or spelling.declaration_in(hop.code) is not None
+
+
 def _is_stored_in_half(cast: Cast) -> bool:
     """Data that is kept small, and whose squares and sums soon overflow. After a cast, half precision may be meant."""
     if cast.origin is None or (cast.operand.dtype, cast.dtype) != ("float16", "float32"):
@@ -97,14 +101,10 @@ def _before_computing(cast: Cast, route: Sequence[Hop]) -> Edits:
 
 def _filled_with_any_number(cast: Cast) -> Code | None:
     """The earliest integers on the way that lend their dtype to a value which may have a fraction."""
-
-    def settles(hop: Hop) -> bool:
-        return isinstance(hop.code.node, ast.Compare) or spelling.declaration_in(hop.code) is not None
-
     use, found = routes.use_of(cast.operand), None
-    for hop in Tracer(cast.evidence.stack).back_from(use, stop=settles) if use else ():
+    for hop in Tracer(cast.evidence.stack).back_from(use, stop=settles_its_dtype) if use else ():
         call, position = hop.code, _FILLING.get(callee_name(hop.code.node) or "")
-        if position is None or settles(hop) or called_import(call).startswith("numpy"):
+        if position is None or settles_its_dtype(hop) or called_import(call).startswith("numpy"):
             continue
         operands = [*filter(None, [receiver(call)]), *arguments(call)]
         named = (keyword(call, name) for name in ("value", "fill_value", "constant_values"))
@@ -117,8 +117,12 @@ def _filled_with_any_number(cast: Cast) -> Code | None:
 def _of_declarations(cast: Cast, use: Code, dtype: str) -> Edits:
     """`type_as(x)` truncates whenever `x` is an integer, and `LongTensor(data)` whatever fractions the data has."""
     converted = cast.origin.code if cast.origin and cast.origin.step.how is How.CONVERTED else None
-    hops = Tracer(cast.evidence.stack).back_from(use, stop=lambda hop: isinstance(hop.code.node, ast.Compare))
-    declared = filter(None, (spelling.declaration_in(hop.code) for hop in hops))
+
+    def starts_anew(hop: Hop) -> bool:
+        return isinstance(hop.code.node, ast.Compare) or spelling.reads_bytes(hop.code)
+
+    hops = Tracer(cast.evidence.stack).back_from(use, stop=starts_anew)
+    declared = filter(None, (spelling.declaration_in(hop.code) for hop in hops if not starts_anew(hop)))
     unseen = (each for each in declared if each.dtype is None or (each.call == converted and each.dtype not in _NARROW))
     return tuple(edit for each in unseen for edit in spelling.correct(each, dtype))
 

@@ -11,17 +11,18 @@ from miscast.model.findings import Fix, Grade, unsafe
 from miscast.model.operands import Role
 from miscast.model.origins import How
 from miscast.model.places import Edit
-from miscast.rules.edits import callers, crossings, masks, missed_steps, swaps
+from miscast.rules.edits import callers, crossings, masks, missed_steps, swaps, variables
 from miscast.rules.edits.casts import Cast
 from miscast.rules.shared import origins, remedies, routes, spelling, wording
 from miscast.source import downstream, rewrites
 from miscast.source.files import Code, code_at
 from miscast.source.flow import Tracer
-from miscast.source.syntax import argument, called_import, callee_name, number_in, receiver, words_in
+from miscast.source.syntax import argument, called_import, callee_name, dotted_name, number_in, receiver, words_in
 
 _MANY_FLAGS = 8  # so many indices into as many rows are not all 0 or 1 by chance
 _DARK_PIXEL = 16  # a grid of smaller numbers is likelier a board than a picture
 _NAMES_OF_COUNTS = {"len", "lens", "length", "lengths", "idx", "index", "indices"}
+_NAMES_OF_INDICES = {"id", "ids", "idx", "index", "indices"}
 _ROUNDING = ("round", "floor", "ceil", "trunc", "sign")
 _ARITHMETIC = ("mul", "div", "add", "sub", "clamp", "clip", "log", "log2", "log10", "sqrt")
 _TAKING_COUNTS = ("range", "arange", "view", "reshape", "narrow", "split", "pack_padded_sequence", "ctc_loss")
@@ -52,6 +53,7 @@ def behind(cast: Cast) -> HiddenBug | None:
         _truncated_earlier,
         _unscaled_pixels,
         _other_division,
+        _doubles_into_blank_floats,
         _lossy,
         _integers_into_blank_floats,
         _missed_step,
@@ -97,7 +99,9 @@ def _mask_or_indices(cast: Cast) -> HiddenBug | None:
     integers = sorted(filter(dtypes.is_integer, remedies.accepted_for(operand, cast.evidence)))
     count = math.prod(size or 1 for size in operand.shape or ())
     was_a_mask = count > 2 and any(step.dtype == "bool" for step in operand.history)
-    if not integers or was_a_mask or count >= _MANY_FLAGS:
+    words = words_in(use.node) if (use := code_at(operand.span)) else set()
+    is_named_as_indices = "mask" not in words and not _NAMES_OF_INDICES.isdisjoint(words)
+    if not integers or was_a_mask or (count >= _MANY_FLAGS and not is_named_as_indices):
         return None
     fixes = unsafe([*cast.at_use(), *replace(cast, dtype=integers[-1]).at_use()])
     explanation = "its zeros and ones fit both as a mask and as indices, and the two select different elements"
@@ -297,6 +301,36 @@ def _integers_into_blank_floats(cast: Cast) -> HiddenBug | None:
     return HiddenBug(
         explanation, advice, [*(each.at_most(Grade.IF_SAME) for each in fixes), *unsafe(cast.at_use())], True
     )
+
+
+def _doubles_into_blank_floats(cast: Cast) -> HiddenBug | None:
+    """A tensor that has the default dtype and is filled from float64 is no reason to give up float64."""
+    store = cast.anchor
+    if store is None or store.role is not Role.DATA or (cast.operand.dtype, cast.dtype) != ("float64", "float32"):
+        return None
+    origin = origins.dtype_origin(cast.evidence, store)
+    made = origin.code if origin and origin.step.how is How.MADE and origin.is_written_out else None
+    if origin is None or made is None or callee_name(made.node) not in ("zeros", "empty"):
+        return None
+    if spelling.declaration_in(made) or not routes.is_untouched(origin.route):
+        return None
+    reads = downstream.reads_of_memory(made, callers.index_around(cast.evidence, made))
+    writes = {read.by.statement for read in reads if read.writes}
+    if not writes or not all(_writes_doubles(cast, statement) for statement in writes):
+        return None
+    fixes = replace(cast, operand=store, origin=origin, dtype="float64", anchor=cast.operand).at_origin()
+    name = wording.name_of(store, cast.evidence)
+    explanation = f"float32 is only the default of `{origin.step.operation}`, and rounds the float64 that fills {name}"
+    restoring = [replace(fix, grade=Grade.RESTORES) for fix in fixes]
+    return HiddenBug(explanation, f"make {name} float64", [*restoring, *unsafe(cast.at_use())], True)
+
+
+def _writes_doubles(cast: Cast, statement: Code) -> bool:
+    if not isinstance(statement.node, ast.Assign | ast.AugAssign) or isinstance(statement.node.value, ast.Tuple):
+        return False
+    value = list(statement.at(statement.node.value).walk())
+    doubles = {each.name for each in variables.visible(cast.evidence, statement) if each.dtype == "float64"}
+    return any(dotted_name(each.node) in doubles for each in value) and not any(map(spelling.declaration_in, value))
 
 
 def _unscaled_pixels(cast: Cast) -> HiddenBug | None:

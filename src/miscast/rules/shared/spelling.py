@@ -66,6 +66,11 @@ def declaration_in(code: Code) -> Declaration | None:
     return None
 
 
+def reads_bytes(code: Code) -> bool:
+    """Whether the call's dtype says how bytes are laid out. Another one would give other numbers, and is no cast."""
+    return callee_name(code.node) in ("frombuffer", "fromfile", "memmap")
+
+
 def _dtype_by_position(call: Code) -> Code | None:
     """Unlike PyTorch's, these libraries' functions take a dtype without its keyword."""
     library, _, name = called_import(call).rpartition(".")
