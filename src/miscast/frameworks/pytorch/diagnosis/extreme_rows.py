@@ -12,10 +12,9 @@ from weakref import WeakKeyDictionary
 
 from torch import Tensor
 from torch.utils.data import BatchSampler, RandomSampler, Subset
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from miscast.frameworks.common import active, guard
-from miscast.frameworks.common.patches import Function, Patches
+from miscast.frameworks.common.patches import Function
 from miscast.frameworks.pytorch.core import dispatch, tags, values
 from miscast.source.frames import stored_attributes
 
@@ -23,9 +22,10 @@ TOLD = "One shuffled batch was given the rows with the data's highest and lowest
 _MOST_ELEMENTS = 1 << 24  # of one array
 
 
-def install(patches: Patches, limit: int) -> None:
+def drawing(limit: int) -> Function:
+    """What to put around a loader's choice of the next batch's rows."""
     drawn: WeakKeyDictionary[Any, list[list[int]]] = WeakKeyDictionary()  # the first batches of each pass
-    patches.wrap(_BaseDataLoaderIter, "_next_index", partial(_next_rows, drawn, limit))
+    return partial(_next_rows, drawn, limit)
 
 
 def _next_rows(drawn: WeakKeyDictionary[Any, list[list[int]]], limit: int, draw: Function, iterator: Any) -> Any:

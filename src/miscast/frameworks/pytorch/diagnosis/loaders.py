@@ -36,7 +36,7 @@ def install(patches: Patches) -> None:
         if active.host.settings.is_check:
             from miscast.frameworks.pytorch.diagnosis import extreme_rows
 
-            extreme_rows.install(patches, limit)
+            patches.wrap(_BaseDataLoaderIter, "_next_index", extreme_rows.drawing(limit))
         # Trainers plan their epochs, and their validation, by the loader's length.
         for owner in (DataLoader, _BaseDataLoaderIter):
             patches.wrap(owner, "__len__", partial(_short_length, limit))
