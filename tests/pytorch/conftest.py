@@ -44,6 +44,9 @@ class RecordingHost:
     def cut_pass(self, shortfall=None, told=None):
         pass
 
+    def shorten_batch(self, rows, full_rows):
+        pass
+
     def limit_if_late(self, steps_done):
         return None
 

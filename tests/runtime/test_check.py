@@ -199,11 +199,13 @@ def test_a_name_that_only_a_whole_pass_sets_is_unchecked(miscast, write):
 
 
 RARELY = """
-    history, best = [], None
+    history, best, total, kept, keeps = [], None, 0, None, False
     for count, batch in enumerate(loader):
         if count == 50:
             history.append(count)
-            best = model.state_dict()
+            best, total = model.state_dict(), total + 1
+        if keeps:
+            kept = batch
     """
 
 
@@ -213,7 +215,13 @@ RARELY = """
         ("history[-1]", "stopped"),
         ("model.load_state_dict(best)", "stopped"),
         ("raise ValueError(f'{len(loader.dataset)} labels for {count + 1} scores')", "stopped"),
+        ("1 / total", "stopped"),
+        ("torch.tensor([0] * (count + 1)).view(10, 10)", "stopped"),
         ("model.wieght", "failed"),
+        ("round(total, 'two')", "failed"),
+        ("dict(history=history, **model.weight)", "failed"),
+        ("kept.shape", "failed"),
+        ("loader.dataset.numpy()[len(loader.dataset)]", "failed"),
     ],
 )
 def test_an_error_is_unchecked_only_if_it_came_of_the_cut(miscast, write, line, outcome):
@@ -229,6 +237,37 @@ def test_a_schedule_survives_a_pass_that_outlasts_its_length(miscast, write):
     write("train.py", SETUP + schedule + program)
     outcome = miscast("check", "train.py")
     assert (outcome.status, outcome.report["steps"], outcome.report["unchecked"]) == (0, 10, [])
+
+
+def test_a_schedule_that_is_too_short_for_the_whole_job_still_fails(miscast, write):
+    schedule = "schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=4)"
+    program = dedent(GAN).replace("EVERY", "5").replace("optimizer.step()", "optimizer.step(), schedule.step()")
+    write("train.py", SETUP + schedule + program)
+    assert miscast("check", "train.py").report["outcome"] == "failed"
+
+
+@pytest.mark.parametrize("table", ["[0] * len(loader)", "torch.zeros(len(loader))"])
+def test_a_table_that_a_pass_outlasts_is_unchecked(miscast, write, table):
+    program = dedent(ACCUMULATES).replace("if count % 5", "row = count - 1; table[row] = 1\n        if count % 5")
+    write("train.py", SETUP + f"table = {table}" + program)
+    report = miscast("check", "train.py").report
+    assert (report["outcome"], report["findings"]) == ("stopped", [])
+    assert "beyond the length" in report["unchecked"][0]["message"]
+
+
+@pytest.mark.parametrize("line", ["output.view(8)", "assert len(output) == 8"])
+def test_a_fault_of_the_last_smaller_batch_is_found_and_said_to_be_one(miscast, write, line):
+    loop = f"""
+        for batch in DataLoader(torch.ones(100, 2), 8):
+            output = model(batch.cuda())
+            {line}
+            output.sum().backward()
+            optimizer.step()
+        """
+    write("train.py", SETUP + dedent(loop))
+    outcome = miscast("check", "train.py")
+    assert outcome.status == 1
+    assert "ends with a batch of 4 rows, not 8" in " ".join(outcome.stderr.split())
 
 
 def test_lightning_gets_the_whole_length_to_validate_within_a_pass(miscast, write):

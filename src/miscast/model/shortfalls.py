@@ -11,16 +11,20 @@ class Shortfall(NamedTuple):
     rows: int | None = None  # in those batches
     all_batches: int | None = None
     all_rows: int | None = None
+    is_outlasted: bool = False  # the program was given `batches` as the length, and the pass has gone on
 
     def explains(self, sizes: Collection[int]) -> bool:
         """Whether sizes that do not fit each other look like those of the short pass and of the whole one."""
-        if self.all_rows in sizes or {self.batches, self.all_batches} <= set(sizes):
+        has_the_rows = self.batches > 1 and self.rows in sizes  # those of a single batch are in every step's tensors
+        return self.all_rows in sizes or has_the_rows or self.is_shown_by(sizes)
+
+    def is_shown_by(self, sizes: Collection[int]) -> bool:
+        """Whether they hold a size of the short pass beside one of the whole, which is seldom chance."""
+        if {self.batches, self.all_batches} <= set(sizes):
             return True
-        if not self.rows:
+        rows, all_rows = self.rows, self.all_rows
+        if not rows or not all_rows:
             return False
-        if self.batches > 1 and self.rows in sizes:  # the rows of a single batch are in every step's tensors
-            return True
-        all_rows = self.all_rows  # each row may have been flattened into tokens or pixels
-        return bool(all_rows) and any(
-            size and size % self.rows == 0 and size // self.rows * (all_rows or 0) in sizes for size in sizes
-        )
+        # Each row may have been flattened into tokens or pixels, on one side or on both.
+        widths = [size // rows for size in sizes if size and size != all_rows and size % rows == 0]
+        return any(all_rows in sizes or all_rows * width in sizes for width in widths)

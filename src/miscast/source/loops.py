@@ -34,6 +34,12 @@ def running_loops(frames: list[Frame], measure: Measure, batches: int | None = N
     return tuple(found)
 
 
+def runs_to_its_end(frame: Frame, loop: Code, measure: Measure, rounds: int) -> bool:
+    """Whether nothing in a running loop of this many rounds would leave it early."""
+    found = _Reader(frame, measure).loop(loop, rounds)
+    return not found.may_break and (found.rounds or rounds) >= rounds
+
+
 def loops_around(code: Code) -> Iterator[Code]:
     """Within its function, innermost first."""
     for outer in code.ancestors():
@@ -64,8 +70,11 @@ class _Reader:
         rounds = min(filter(None, (rounds, *(end + (done or 0) for end in ends if end))), default=None)
         return Loop(code.span, rounds, done, may_break=not all(ends))
 
-    @staticmethod
-    def _leaves(code: Code, loop: Code) -> bool:
+    def _leaves(self, code: Code, loop: Code) -> bool:
+        match code.parent_node:
+            case ast.If(test=ast.Attribute() as option, body=body) if code.node in body:
+                if self._frame.look_up(option) is False and not any(True for _ in self._strides(option, loop)):
+                    return False  # `if args.dry_run: break`
         if isinstance(code.node, ast.Break):
             return next(loops_around(code), None) == loop
         return isinstance(code.node, ast.Return) and loop in loops_around(code)

@@ -1,6 +1,7 @@
-"""Finds the variables of a failing line that still wait for an earlier loop to give them a value."""
+"""Finds the variables that made a line fail, since they still wait for an earlier loop to give them a value."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from miscast.source.files import Code
@@ -8,21 +9,46 @@ from miscast.source.frames import UNKNOWN, Frame
 from miscast.source.loops import loops_around
 
 _FILLING = frozenset({"add", "append", "extend", "update"})
+_OF_NOTHING = r"empty|at least one|zero-size|not enough values|no objects|\b0 sample|\(0,\)|size 0\b"
 
 
-def unfilled(frame: Frame, *, is_unbound: bool) -> Iterator[tuple[str, Code]]:
+def unfilled(frame: Frame, error: BaseException) -> Iterator[tuple[str, Code]]:
     """Each name, with a loop that would have filled it. Inside a loop, more rounds would come too late."""
     if (failed := frame.code) is None:
         return
     for use in (each for each in failed.walk() if isinstance(each.node, ast.Name)):
-        value = frame.look_up(use.node)
-        if is_unbound if value is UNKNOWN else _is_empty(value):
+        if _is_the_cause(use, frame.look_up(use.node), failed, error):
             for filling in filter(_fills, _earlier_mentions(use)):
                 yield from ((use.text, loop) for loop in loops_around(filling) if _may_skip(loop, filling, use))
 
 
-def _is_empty(value: object) -> bool:
-    return value is None or (type(value) in (list, dict, set, int, float) and not value)
+def _is_the_cause(use: Code, value: object, failed: Code, error: BaseException) -> bool:
+    """Whether the error is the one that this lack of a value brings about."""
+    if value is UNKNOWN:
+        return isinstance(error, NameError) and f"'{use.text}'" in str(error)
+    if value is None:
+        return "NoneType" in str(error) or (isinstance(error, AssertionError) and _is_asserted(use))
+    if type(value) not in (list, dict, set, int, float) or value:
+        return False
+    if isinstance(error, ZeroDivisionError):
+        return isinstance(failed.node, ast.BinOp | ast.AugAssign) and _divisor(failed).contains(use)
+    if isinstance(error, AssertionError):
+        return _is_asserted(use)
+    if isinstance(value, int | float):
+        return False
+    if isinstance(failed.node, ast.Subscript):
+        return isinstance(error, LookupError) and failed.node.value is use.node
+    return bool(re.search(_OF_NOTHING, str(error), re.IGNORECASE))
+
+
+def _divisor(quotient: Code) -> Code:
+    node = quotient.node
+    return quotient.at(node.right if isinstance(node, ast.BinOp) else node.value)  # type: ignore[attr-defined]
+
+
+def _is_asserted(use: Code) -> bool:
+    check = use.statement.node
+    return isinstance(check, ast.Assert) and use.at(check.test).contains(use)
 
 
 def _earlier_mentions(use: Code) -> Iterator[Code]:
@@ -39,5 +65,8 @@ def _fills(name: Code) -> bool:
 
 
 def _may_skip(loop: Code, filling: Code, use: Code) -> bool:
-    condition = filling.enclosing(ast.If)
-    return condition is not None and loop.contains(condition) and not loop.contains(use)
+    """A condition on nothing that the loop changes, such as an option, would skip it in a whole pass too."""
+    conditions = (each.node for each in filling.ancestors() if loop.contains(each))
+    tested = [node for each in conditions if isinstance(each, ast.If) for node in ast.walk(each.test)]
+    changed = {each.text for each in loop.walk() if isinstance(getattr(each.node, "ctx", None), ast.Store)}
+    return any(isinstance(node, ast.Call) or ast.unparse(node) in changed for node in tested) and not loop.contains(use)

@@ -56,6 +56,11 @@ def test_a_missing_value_is_drawn_by_a_worker(checked):
     assert drawn(Kept(readings), shuffle=True, num_workers=1).isnan().sum() == 1
 
 
+def test_a_last_batch_of_one_row_does_not_crowd_them_out(checked):
+    labels = drawn(Subset(Kept(LABELS), range(4401)), shuffle=True)
+    assert (len(labels), labels.min().item(), labels.max().item()) == (9, -1, 40)
+
+
 def test_rows_that_the_job_would_not_draw_are_left_out(checked):
     assert drawn(Subset(Kept(LABELS), range(1000)), shuffle=True).max() == 39
     assert drawn(Kept(LABELS)).tolist() == LABELS[:12]
@@ -70,5 +75,5 @@ def test_a_pass_that_is_whole_keeps_its_order(checked):
 
 
 def test_a_wrong_index_is_the_programs_own_error(checked):
-    assert len(drawn(Subset(Kept(LABELS), [*range(4000), ROWS]), shuffle=True)) == 12
+    assert len(drawn(Subset(Kept(LABELS), [*range(3999), ROWS]), shuffle=True)) == 12
     assert not checked.internal_errors

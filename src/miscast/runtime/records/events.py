@@ -3,7 +3,7 @@
 Events are named tuples, because every process defines them at start-up, and data classes take four times as long.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -74,6 +74,18 @@ class Cut(NamedTuple):
     stopped: bool = False  # it ended the program, and not only a pass over a loader
     shortfall: Shortfall | None = None
     told: str | None = None  # a sentence, where the limit's own number is not what took effect
+
+
+class LastBatch(NamedTuple):
+    """A cut pass ends with a batch as small as the last of a whole one."""
+
+    rows: int
+    full_rows: int
+
+    @property
+    def told(self) -> str:
+        rows = "1 row" if self.rows == 1 else f"{self.rows} rows"
+        return f"a pass over this data ends with a batch of {rows}, not {self.full_rows}"
 
 
 class Excuse(NamedTuple):
@@ -152,7 +164,7 @@ class Blind(NamedTuple):
 
 Ending = Crash | Cut | Excuse | Failure | Exit | GaveUp | LostChild | HostIsFull | Disconnected | Signalled
 Coverage = Traced | Ran | Blind
-State = Framework | GpuMemory | Progress
+State = Framework | GpuMemory | Progress | LastBatch
 Event = Seen | Revised | Raised | Uncaught | State | Notice | Disclosure | Unchecked | InternalError | Ending | Coverage
 
 
@@ -193,6 +205,14 @@ def furthest(entries: Iterable[Entry]) -> Progress | None:
         key=lambda each: (each.steps, each.is_enough, each.has_optimizer, each.phase != "setting up"),
         default=None,
     )
+
+
+def last_batch_behind(entries: Iterable[Entry], sizes: Collection[int]) -> LastBatch | None:
+    """The smaller batch that the program is busy with, or else one whose rows and a full one's are in an error."""
+    events = [entry.event for entry in sorted(entries, key=lambda entry: entry.last_ns)]
+    passes = [each for each in events if isinstance(each, LastBatch) or (isinstance(each, Cut) and each.shortfall)]
+    named = (each for each in passes if isinstance(each, LastBatch) and (each is passes[-1] or set(each) <= set(sizes)))
+    return [None, *named][-1]
 
 
 def peaks(entries: Iterable[Entry]) -> tuple[GpuMemory, ...]:

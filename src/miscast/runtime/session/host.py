@@ -20,7 +20,7 @@ from miscast.model.shortfalls import Shortfall
 from miscast.runtime.interpreter import tracebacks
 from miscast.runtime.interpreter.imports import own_imports
 from miscast.runtime.records import marks, snapshots
-from miscast.runtime.records.events import Blind, Cut, Disclosure, Excuse, Framework, Notice, summarise
+from miscast.runtime.records.events import Blind, Cut, Disclosure, Excuse, Framework, LastBatch, Notice, summarise
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.session.adapters import Adapters
 from miscast.runtime.session.faults import Faults
@@ -144,6 +144,9 @@ class Session:
         if shortfall and (site := here()):
             self.cut_at.add(site)
         self.whole_run.journal.note(Cut("--max-batches", shortfall=shortfall, told=told))
+
+    def shorten_batch(self, rows: int, full_rows: int) -> None:
+        self.whole_run.journal.note(LastBatch(rows, full_rows))
 
     def stop_program(self, told: str | None = None) -> NoReturn:
         self.settle()

@@ -12,7 +12,7 @@ from miscast.model.operands import Role
 from miscast.model.places import Edit, Span
 from miscast.model.settings import Settings
 from miscast.model.verdicts import Verdict
-from miscast.runtime.records.events import Cut
+from miscast.runtime.records.events import Cut, last_batch_behind
 from miscast.runtime.records.journal import Journal
 from miscast.runtime.session.blame import numbers_in
 from miscast.runtime.session.suppression import unless_silenced
@@ -30,10 +30,15 @@ def verdict_on(evidence: Evidence, settings: Settings, journal: Journal) -> tupl
     cuts = [entry.event for entry in journal.entries() if isinstance(entry.event, Cut)]
     if _may_be_of_a_cut(evidence, cuts):
         return None, True
+    if last := last_batch_behind(journal.entries(), _sizes_at_issue(evidence)):
+        return _noted(verdict, last.told), True
     if cuts and verdict.finding.kind != "shape":
-        note = Note(f"{cuts[0].limit} had cut a pass over the data short, which may be the cause")
-        verdict = replace(verdict, finding=replace(verdict.finding, notes=(*verdict.finding.notes, note)))
+        return _noted(verdict, f"{cuts[0].limit} had cut a pass over the data short, which may be the cause"), True
     return verdict, True
+
+
+def _noted(verdict: Verdict, text: str) -> Verdict:
+    return replace(verdict, finding=replace(verdict.finding, notes=(*verdict.finding.notes, Note(text))))
 
 
 def _depends_on_sizes(verdict: Verdict, evidence: Evidence) -> bool:

@@ -26,6 +26,7 @@ from miscast.runtime.records.events import (
     Uncaught,
     crowds,
     furthest,
+    last_batch_behind,
     summarise,
 )
 
@@ -242,7 +243,9 @@ class _Run:
         earlier = self.events[: self.events.index(failure)] if failure else self.events
         if not failure and any(isinstance(event, Disconnected) for event in earlier):  # an error would have said so
             yield "A connection that the trial refused may be the cause; `--allow-uploads` lets it out."
-        if cuts := [event for event in earlier if isinstance(event, Cut) and event.limit != "--timeout"]:
+        if failure and (last := last_batch_behind(self._before_the_stop, failure.sizes)):
+            yield f"The last batch may be the cause: {last.told}."
+        elif cuts := [event for event in earlier if isinstance(event, Cut) and event.limit != "--timeout"]:
             is_likely = failure and any(cut.shortfall and cut.shortfall.explains(failure.sizes) for cut in cuts)
             verb = "is probably" if is_likely else "may be"
             advice = "try a higher one" if self._settings.is_check else "try without it"

@@ -33,10 +33,11 @@ def _next_rows(drawn: WeakKeyDictionary[Any, list[list[int]]], limit: int, draw:
     if type(sampler) is not BatchSampler or type(sampler.sampler) is not RandomSampler or sampler.sampler.replacement:
         return rows
     batches = drawn.setdefault(iterator._sampler_iter, [])
-    if len(batches) == limit:
+    place = max(limit - 1, 1)  # the last batch may be too small for them
+    if len(batches) == place:
         return rows
     batches.append(rows)
-    if len(batches) < limit or len(sampler) == limit:
+    if len(batches) < place or len(sampler) <= limit:
         return rows
     seen, extremes = {row for batch in batches[:-1] for row in batch}, []
     # A fault in the program's data or indices is for its own loader to meet.

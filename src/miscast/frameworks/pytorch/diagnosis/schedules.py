@@ -4,22 +4,27 @@ from typing import Any
 
 from torch.optim.lr_scheduler import OneCycleLR
 
+from miscast.frameworks.common import active
 from miscast.frameworks.common.patches import Function, Patches
 
-_is_outlasted = False
+TOLD = "A `OneCycleLR` kept its last rate where a pass outlasted its shortened length."
+_extra_batches = 0
 
 
 def install(patches: Patches) -> None:
-    global _is_outlasted
-    _is_outlasted = False
+    global _extra_batches
+    _extra_batches = 0
     patches.wrap(OneCycleLR, "get_lr", _rates)
 
 
-def note_outlasting() -> None:
-    global _is_outlasted
-    _is_outlasted = True
+def note_extra_batch() -> None:
+    global _extra_batches
+    _extra_batches += 1
 
 
 def _rates(get: Function, schedule: OneCycleLR) -> Any:
-    is_over = _is_outlasted and schedule.last_epoch > schedule.total_steps
-    return schedule.get_last_lr() if is_over else get(schedule)
+    """Each extra batch accounts for one step too many. Any more are the program's own."""
+    if not 0 < schedule.last_epoch - schedule.total_steps <= _extra_batches:
+        return get(schedule)
+    active.host.disclose(TOLD)
+    return schedule.get_last_lr()

@@ -11,6 +11,7 @@ class Schedule(NamedTuple):
     batches_per_step: int = 1
     steps_in_each_pass: bool = False  # however short it is, and a second pass is to come
     needs_whole_length: bool = False  # it takes a share of the batches, or validates after a number of them
+    ends_each_pass: bool = False  # no limit of its own keeps it from a loader's last batch
 
 
 def _of_transformers(trainer: Any) -> Schedule:
@@ -18,7 +19,8 @@ def _of_transformers(trainer: Any) -> Schedule:
     steps, epochs = getattr(args, "max_steps", -1), getattr(args, "num_train_epochs", 1)
     # Releases without this method end a short pass with a step on gradients that the ranks have not shared.
     shares_gradients = hasattr(trainer, "get_batch_samples")
-    return Schedule(int(args.gradient_accumulation_steps), shares_gradients and (steps if steps > 0 else epochs) >= 2)
+    has_more_passes = shares_gradients and (steps if steps > 0 else epochs) >= 2
+    return Schedule(int(args.gradient_accumulation_steps), has_more_passes, ends_each_pass=steps <= 0 and epochs >= 1)
 
 
 def _of_lightning(loop: Any) -> Schedule:
@@ -26,7 +28,10 @@ def _of_lightning(loop: Any) -> Schedule:
     limits = (trainer.limit_train_batches, trainer.limit_val_batches, trainer.limit_test_batches)
     is_whole = type(trainer.val_check_interval) is int or any(0 < limit < 1 for limit in limits)
     has_more_passes = trainer.max_epochs != 1 and trainer.max_steps != 1
-    return Schedule(int(trainer.accumulate_grad_batches), has_more_passes and not is_whole, is_whole)
+    is_limited = trainer.max_steps != -1 or any(type(limit) is int or limit != 1 for limit in limits)
+    is_combined = isinstance(getattr(trainer, "train_dataloader", None), list | tuple | dict)
+    ends_each_pass = not (is_limited or is_combined)
+    return Schedule(int(trainer.accumulate_grad_batches), has_more_passes and not is_whole, is_whole, ends_each_pass)
 
 
 # By the start of a module's name: how to ask its `self`.
@@ -35,6 +40,10 @@ _TRAINERS = {
     "lightning.pytorch.loops": _of_lightning,
     "pytorch_lightning.loops": _of_lightning,
 }
+
+
+def is_trainer(module: str) -> bool:
+    return module.startswith(tuple(_TRAINERS))
 
 
 def schedule() -> Schedule:
@@ -51,7 +60,7 @@ def schedule() -> Schedule:
                     if evaluates:
                         return Schedule()
                     break
-                return Schedule(needs_whole_length=found.needs_whole_length) if evaluates else found
+                return found._replace(batches_per_step=1, steps_in_each_pass=False) if evaluates else found
         frame = frame.f_back
     state = getattr(sys.modules.get("accelerate.state"), "GradientState", None)
     return Schedule(int(getattr(state, "_shared_state", {}).get("plugin_kwargs", {}).get("num_steps", 1)))

@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils.data import DataLoader
 from torch.utils.weak import WeakIdKeyDictionary
 
 from miscast.frameworks.common import active, guard
@@ -59,6 +58,7 @@ class Growth:
     def install(self, patches: Patches, origins: Origins) -> None:
         origins.on_call = self._before_call
         patches.set(loaders, "before_batch", self._before_batch)
+        patches.set(loaders, "is_growing", self._is_growing)
         patches.on_undo(register_optimizer_step_pre_hook(self._before_step).remove)
 
     def report(self, has_overflowed: bool) -> None:
@@ -106,13 +106,18 @@ class Growth:
             self._is_filling(gpu, rounds, iterator, position) for gpu in rounds.boundaries[-1].allocated
         )
 
+    def _is_growing(self, iterator: Any, position: int) -> bool:
+        """Then the next round is needed to measure by how much."""
+        if (rounds := self._rounds.get(iterator)) is None:
+            return False
+        gpus = rounds.boundaries[-1].allocated
+        return rounds.suspect in self._suspects or any(_would_fill(gpu, rounds, iterator, position) for gpu in gpus)
+
     def _is_filling(self, gpu: Gpu, rounds: _Rounds, iterator: Any, position: int) -> bool:
         """A library keeps something of each batch. It may let go every so often, which only going on can show."""
-        rise = least_rise(gpu, list(rounds.boundaries)[-FEWEST_BOUNDARIES:]) if rounds.begun >= FEWEST_BOUNDARIES else 0
-        room, left = gpu.allocator.limit - gpu.peak, (loaders.whole_length(iterator) or position) - position
-        if not rise or not left or rise * left < room:
+        if not _would_fill(gpu, rounds, iterator, position):
             return False
-        if room > 0 and position < MOST_SPARED_BATCHES:
+        if gpu.peak < gpu.allocator.limit and position < MOST_SPARED_BATCHES:
             return True
         self.is_rising = True
         active.host.unchecked(made_up.RISING)
@@ -161,7 +166,13 @@ class Growth:
         self._suspects[rounds.suspect] = Evidence(facts, unit, stack), facts
 
 
+def _would_fill(gpu: Gpu, rounds: _Rounds, iterator: Any, position: int) -> bool:
+    rise = least_rise(gpu, list(rounds.boundaries)[-FEWEST_BOUNDARIES:]) if rounds.begun >= FEWEST_BOUNDARIES else 0
+    left = (loaders.whole_length(iterator) or position) - position
+    return bool(rise and left) and rise * left >= gpu.allocator.limit - gpu.peak
+
+
 def _length(value: Any) -> int | None:
     if issubclass(type(value), Tensor):
         return len(value) if value.dim() else None
-    return loaders.whole_length(value) if issubclass(type(value), DataLoader) else None
+    return loaders.measure(value)
