@@ -53,7 +53,7 @@ def test_the_highest_and_lowest_rows_are_drawn(checked, kind):
 
 def test_a_missing_value_is_drawn_by_a_worker(checked):
     readings = np.where(np.array(LABELS) == 40, np.nan, 1)
-    assert drawn(Kept(readings), shuffle=True, num_workers=1).isnan().sum() == 1
+    assert drawn(Kept(readings), shuffle=True, num_workers=1, multiprocessing_context="fork").isnan().sum() == 1
 
 
 def test_a_last_batch_of_one_row_does_not_crowd_them_out(checked):

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from miscast.frameworks.pytorch.core import tags
+
 
 @pytest.mark.parametrize("virtual", ["cuda", "mps", "off"])
 def test_the_backend_is_dropped_with_its_run(adapted, virtual):
@@ -67,3 +69,12 @@ def test_memory_counts_a_tensor_of_an_earlier_run_until_its_last_view_is_freed(a
         assert torch.cuda.memory_allocated() == before + 4096
         del view
         assert torch.cuda.memory_allocated() == before
+
+
+def test_a_storage_that_is_being_counted_outlives_its_tensor(adapted):
+    with adapted(virtual="cuda"):
+        earlier = list(tags.storages_off_the_cpu())
+        tensor = torch.ones(5, device="cuda")
+        (storage,) = (each for each in tags.storages_off_the_cpu() if not any(each is old for old in earlier))
+        del tensor
+        assert storage.nbytes() == 20

@@ -125,10 +125,18 @@ def storage_link(storage: Any) -> Link | None:
     return getattr(storage, "_miscast_link", None)
 
 
+def revived(reference: Callable[[], Any]) -> Any:
+    """The storage or tensor behind a weak reference. Untold, PyTorch 2.9 may free it while it is in use, and crash."""
+    if (found := reference()) is not None:
+        with unseen():
+            found._fix_weakref()
+    return found
+
+
 def storages_off_the_cpu() -> Iterator[Any]:
     """The live storages that have a link, and have at some time been off the CPU."""
     for reference in _allocated.copy():
-        if (storage := reference()) is not None and storage_link(storage) is not None:
+        if (storage := revived(reference)) is not None and storage_link(storage) is not None:
             yield storage
 
 

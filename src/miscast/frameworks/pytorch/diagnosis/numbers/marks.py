@@ -6,6 +6,7 @@ from weakref import ref
 
 from torch import Tensor
 
+from miscast.frameworks.pytorch.core.tags import revived
 from miscast.frameworks.pytorch.diagnosis.numbers.notes import note_of, plain_storage
 from miscast.source.sites import Site
 
@@ -45,7 +46,7 @@ class Marks:
             self._on_change(True)
 
     def live(self) -> list[Mark]:
-        storages = (reference() for reference in self.followed.copy())
+        storages = map(revived, self.followed.copy())
         return [storage._miscast_mark[1] for storage in storages if storage is not None]
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ class Block:
     """A storage. One that the capture made is held weakly, so that its memory is free between replays."""
 
     def __init__(self, storage: Any, is_made: bool) -> None:
-        self.find: Callable[[], Any] = weakref.ref(storage) if is_made else lambda: storage
+        self.find: Callable[[], Any] = partial(tags.revived, weakref.ref(storage)) if is_made else lambda: storage
         self.size, self._tags = storage.nbytes(), vars(storage)
 
     @property
