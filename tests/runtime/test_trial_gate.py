@@ -8,12 +8,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from ast import literal_eval
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
 from importlib.util import find_spec
 from textwrap import dedent
 
 import psutil
 import pytest
+from support.commands import ForkServer
 
 if sys.platform != "linux":
     pytest.skip("tests seccomp", allow_module_level=True)
@@ -68,8 +72,25 @@ def strangers():
             each.close()
 
 
+@pytest.fixture(scope="module")
+def system(request, bare_server):
+    """A test's parameter may name a module of `support` that takes a feature away."""
+    if name := getattr(request, "param", None):
+        with closing(ForkServer([f"support.{name}"])) as server:
+            yield server
+    else:
+        yield bare_server
+
+
+CONTAINERS = ["container", "container_without_unix_diag"]
+in_containers = pytest.mark.parametrize("system", CONTAINERS, indirect=True)
+everywhere = pytest.mark.parametrize("system", [None, *CONTAINERS], indirect=True)
+
+
 @pytest.fixture
-def trial(bare_miscast, write, strangers):
+def trial(system, write, strangers, tmp_path):
+    bare_miscast = partial(system, cwd=tmp_path)
+
     def trial(program, *options, needs=None):
         if needs and not find_spec(needs):
             pytest.skip(f"{needs} is not installed")
@@ -145,6 +166,64 @@ def test_no_datagram_leaves_by_native_code(trial, strangers):
     assert [strangers.udp.recv(9, socket.MSG_DONTWAIT) for _ in range(5)] == [b"loss"] * 5
 
 
+def test_no_datagram_reaches_a_stranger_who_takes_the_port_later(trial, strangers):
+    program = """
+        import http.client
+        (python := datagrams()).connect(UDP)
+        attempt(python.send, b"to nobody")
+        python.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)  # which clears the news that nobody was there
+        attempt(natively, *UDP, native := datagrams())
+        (invitation := http.client.HTTPConnection(*TCP)).connect()
+        invitation.sock.recv(1)
+        attempt(os.write, native.fileno(), b"loss")
+        attempt(os.write, python.fileno(), b"loss")
+        attempt(python.send, b"loss")
+    """
+
+    class Absent:
+        getsockname = partial(tuple, strangers.udp.getsockname())
+
+    def come_late():
+        with strangers.tcp.accept()[0]:
+            late.bind(Absent.getsockname())
+
+    strangers.udp.close()
+    strangers.udp = Absent
+    strangers.tcp.settimeout(30)
+    with ThreadPoolExecutor() as pool, socket.socket(type=socket.SOCK_DGRAM) as late:
+        came, outcome = pool.submit(come_late), trial(program)
+        assert (came.result(), select.select([late], [], [], 0)[0]) == (None, [])
+    assert outcome.stdout.split() == ["ok", "PermissionError", "OSError", "BrokenPipeError", "ConnectionWithheld"]
+
+
+def test_a_datagram_client_may_come_before_the_trials_own_server(trial):
+    program = """
+        with datagrams() as free:
+            free.bind(("127.0.0.1", 0))
+            address = free.getsockname()
+        (client := datagrams()).connect(address)
+        attempt(natively, *address, datagrams())
+        (server := datagrams()).bind(address)
+        client.send(b"loss")
+        server.sendto(*server.recvfrom(9))
+        print(client.recv(9).decode())
+    """
+    outcome = trial(program)
+    assert (outcome.stdout.split(), outcome.gaps) == (["PermissionError", "loss"], []), outcome.stderr
+
+
+def test_native_code_that_cannot_do_without_a_silent_port_is_no_fault(trial):
+    program = """
+        with datagrams() as free:
+            free.bind(("127.0.0.1", 0))
+            address = free.getsockname()
+        if libc.connect((sock := datagrams()).fileno(), packed(*address), 16):
+            raise RuntimeError("cannot connect")
+    """
+    outcome = trial(program)
+    assert (outcome.report["outcome"], [gap.endswith(REFUSED) for gap in outcome.gaps]) == ("stopped", [True])
+
+
 def test_the_resolver_may_rank_addresses_by_connecting_to_them(trial, strangers):
     program = """
         import threading
@@ -157,6 +236,7 @@ def test_the_resolver_may_rank_addresses_by_connecting_to_them(trial, strangers)
     assert (outcome.stdout, outcome.gaps) == (f"{[each[4] for each in found]}\n" * 2, [])
 
 
+@everywhere
 def test_the_trials_own_processes_reach_each_other(trial):
     program = """
         import multiprocessing
@@ -245,6 +325,75 @@ def test_a_stranger_gets_nothing_from_a_server_of_the_trial(trial, strangers, tm
     assert [f"{port} was closed" in gap for gap in outcome.gaps] == [True]
 
 
+@in_containers
+@pytest.mark.parametrize("blocks", [True, False])
+@pytest.mark.parametrize("place", ["'127.0.0.1', 0", "'', 0", "'here.sock'", "f'\\0miscast-{os.getpid()}'"])
+def test_without_a_copy_of_the_server_a_stranger_stops_the_trial(trial, strangers, place, blocks):
+    """Two threads want each client, so one is left waiting when the stranger comes."""
+    program = f"""
+        import http.client, select, threading
+        family = socket.AF_INET if isinstance(place := ({place}), tuple) else socket.AF_UNIX
+        (server := socket.create_server(place, family=family)).setblocking({blocks})
+        def serve():
+            while {blocks} or select.select([server], [], []):
+                if (client := libc.accept(server.fileno(), None, None)) >= 0:
+                    os.write(client, b"loss")
+        def ask():
+            (own := socket.socket(family)).connect(server.getsockname())
+            print(own.recv(9).decode(), flush=True)
+        for _ in range(2):
+            threading.Thread(target=serve, daemon=True).start()
+        ask()
+        (invitation := http.client.HTTPConnection(*TCP)).connect()
+        address = f"/proc/{{os.getpid()}}/cwd/{{place}}" if place == "here.sock" else server.getsockname()
+        os.write(invitation.sock.fileno(), repr(address).encode())
+        invitation.sock.recv(1)
+        ask()
+    """
+
+    def visit():
+        with strangers.tcp.accept()[0] as invitation:
+            address = literal_eval(invitation.recv(999).decode())
+            visitor = socket.socket(socket.AF_INET if isinstance(address, tuple) else socket.AF_UNIX)
+            visitor.settimeout(30)
+            visitor.connect(("127.0.0.1", address[1]) if isinstance(address, tuple) else address)
+        with visitor, suppress(ConnectionResetError):
+            return visitor.recv(9)
+
+    strangers.tcp.settimeout(30)
+    with ThreadPoolExecutor() as pool:
+        got, outcome = pool.submit(visit), trial(program)
+    assert (got.result(), outcome.stdout, outcome.report["outcome"]) == (None, "loss\n", "stopped"), outcome.stderr
+    assert (outcome.status, ["outside the trial was kept from" in gap for gap in outcome.gaps]) == (0, [True])
+
+
+@in_containers
+def test_without_a_copy_of_the_server_the_trials_own_clients_are_served(trial):
+    program = """
+        import asyncio, multiprocessing
+        from multiprocessing.reduction import DupFd
+        async def echo(reader, writer):
+            writer.write(await reader.read(9))
+            writer.close()
+        async def ask(opening):
+            reader, writer = await opening
+            writer.write(b"1")
+            return int(await reader.read(9))
+        async def main():
+            address = (await asyncio.start_server(echo, "127.0.0.1", 0)).sockets[0].getsockname()
+            await asyncio.start_unix_server(echo, "here.sock")
+            socket.create_connection(address).close()  # as a probe does
+            openings = [asyncio.open_connection(*address) for _ in range(4)]
+            openings += [asyncio.open_unix_connection("here.sock") for _ in range(4)]
+            print(sum(await asyncio.gather(*map(ask, openings))))
+        asyncio.run(main())
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(len([each.detach() for each in pool.map(DupFd, [1] * 20)]))
+    """
+    outcome = trial(program)
+    assert (outcome.stdout.split(), outcome.gaps) == (["8", "20"], []), outcome.stderr
+
+
 def test_an_accept_that_fails_for_a_stranger_is_no_fault(trial, strangers):
     name = f"\0miscast-{os.getpid()}"
     program = f"""
@@ -261,9 +410,10 @@ def test_an_accept_that_fails_for_a_stranger_is_no_fault(trial, strangers):
     assert (outcome.report["outcome"], ["was closed" in gap for gap in outcome.gaps]) == ("stopped", [True])
 
 
+@everywhere
 def test_an_accept_behaves_as_the_kernels(trial):
     program = """
-        import signal, struct, threading
+        import errno, signal, threading
         server = socket.create_server(("127.0.0.1", 0))
         accept = lambda: checked(libc.accept(server.fileno(), None, None))
         client = socket.create_connection(server.getsockname())
@@ -279,14 +429,23 @@ def test_an_accept_behaves_as_the_kernels(trial):
         server.setblocking(False)
         attempt(accept)
         server.setblocking(True)
-        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("2l", 0, 50_000))
-        attempt(accept)
-        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, bytes(16))
         threading.Timer(0.1, server.shutdown, [socket.SHUT_RDWR]).start()
         attempt(accept)
+        for descriptor in (999, 0, (unbound := socket.socket()).fileno()):
+            print(libc.accept(descriptor, None, None), errno.errorcode[ctypes.get_errno()])
     """
-    expected = "True False True True False InterruptedError BlockingIOError BlockingIOError OSError"
+    expected = "True False True True False InterruptedError BlockingIOError OSError -1 EBADF -1 ENOTSOCK -1 EINVAL"
     assert trial(program).stdout.split() == expected.split()
+
+
+def test_an_accept_keeps_the_servers_timeout(trial):
+    program = """
+        import struct
+        server = socket.create_server(("127.0.0.1", 0))
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("2l", 0, 50_000))
+        attempt(lambda: checked(libc.accept(server.fileno(), None, None)))
+    """
+    assert trial(program).stdout == "BlockingIOError\n"
 
 
 @pytest.mark.parametrize(

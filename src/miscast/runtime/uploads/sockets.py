@@ -175,7 +175,10 @@ def _connected_datagrams(plain: Any) -> type:
 
     def send(sock: Any, data: Any, flags: int = 0, /) -> Any:
         if marks.has(_folder, marks.GATE):
-            return sock.sendto(data, flags, sock.getpeername())
+            try:
+                return sock.sendto(data, flags, sock.getpeername())
+            except BrokenPipeError:  # we have shut it, but the gate finds no stranger at that port
+                return _send_in_place_of(sock, data, flags)
         with _reaching(sock.getpeername()):
             return plain.send(sock, data, flags)
 
@@ -183,6 +186,17 @@ def _connected_datagrams(plain: Any) -> type:
         send(sock, *args)
 
     return type("socket", (plain,), {"__slots__": (), "__module__": "socket", "send": send, "sendall": sendall})
+
+
+def _send_in_place_of(sock: Any, data: Any, flags: int) -> int:
+    """From the same address, so that an answer finds it."""
+    import socket
+
+    with socket.socket(sock.family, socket.SOCK_DGRAM) as twin:
+        for each in (sock, twin):
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        twin.bind(sock.getsockname())
+        return twin.sendto(data, flags, sock.getpeername())
 
 
 def _is_remote(address: Any) -> bool:

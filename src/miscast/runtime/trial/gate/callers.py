@@ -1,5 +1,6 @@
 """What /proc tells of a thread whose call is held."""
 
+import errno
 import os
 import posix
 import re
@@ -47,6 +48,23 @@ class Caller:
         """The link in /proc to what a descriptor of its own stands for."""
         number = (descriptor + (1 << 31)) % (1 << 32) - (1 << 31)
         return f"{self.folder}/cwd" if number == _CURRENT_FOLDER else f"{self.folder}/fd/{number}"
+
+    def inode(self, descriptor: int) -> str:
+        """Of a socket, as the tables have it."""
+        return posix.readlink(self.entry(descriptor)).removeprefix("socket:[").removesuffix("]")
+
+    def protocol(self, descriptor: int) -> str:
+        """Such as TCPv6 or UNIX-STREAM. Nothing for what is no socket."""
+        try:
+            return os.fsdecode(vars(posix)["getxattr"](self.entry(descriptor), "system.sockprotoname"))
+        except OSError as error:
+            if error.errno in (errno.ENOTSUP, errno.ENODATA):
+                return ""
+            raise
+
+    def is_blocking(self, descriptor: int) -> bool:
+        flags = next(line for line in self._lines(f"fdinfo/{descriptor & 0xFFFFFFFF}") if line.startswith("flags:"))
+        return not int(flags.split()[1], 8) & os.O_NONBLOCK
 
     def absolute(self, path: str, folder: int | None = None) -> str:
         """A path that means to us what `path` means to it."""

@@ -5,8 +5,8 @@ import os
 from miscast.runtime.shadow.calls import REDIRECTED
 from miscast.runtime.trial.gate.seccomp import Test
 
-ACCEPTING = ("accept", "accept4")
-SERVING = ("bind", "listen", *ACCEPTING)
+BINDING, ACCEPTING = ("bind", "listen"), ("accept", "accept4")
+SERVING = (*BINDING, *ACCEPTING)
 HANDING_OVER = 2  # MSG_PEEK, which means nothing to a send. It marks the one before which nobody could answer
 NETWORK = {
     **dict.fromkeys(("connect", "sendmmsg", *SERVING), ()),

@@ -19,9 +19,18 @@ _MOST_MESSAGES = 1024
 
 
 class Network:
-    def __init__(self, folder: str, on_refusal: Callable[[str, int, str | None], None]) -> None:
-        """`on_refusal` takes the peer, the thread and the client, which is None if that reports it with its line."""
-        self._folder, self._on_refusal, self.peers = folder, on_refusal, Peers(folder)
+    def __init__(
+        self,
+        folder: str,
+        on_refusal: Callable[[str, int, str | None], None],
+        on_precaution: Callable[[str, str | None], None],
+    ) -> None:
+        """`on_refusal` takes the peer, the thread and the client, which is None if that reports it with its line.
+
+        `on_precaution` takes the peer and the client, for a refusal that has kept nothing from anybody yet.
+        """
+        self._folder, self.peers = folder, Peers(folder)
+        self._on_refusal, self._on_precaution = on_refusal, on_precaution
 
     def judge(self, call: Call, caller: Caller) -> int:
         """The call's error, or 0."""
@@ -34,10 +43,10 @@ class Network:
 
     def _judge_address(self, call: Call, caller: Caller, address: bytes) -> int:
         peer = self.peers.at(caller, call.arguments[0], address)
-        if peer.kind is Kind.HARMLESS:
-            return 0
         # Connecting a UDP socket sends nothing, and tells the local address. But what is then written cannot be held.
         only_aims = peer.is_datagram and call.name == "connect"
+        if peer.kind is Kind.HARMLESS or (peer.kind is Kind.NOBODY and peer.is_datagram and not only_aims):
+            return 0
         client = None
         if not passes.has(self._folder, passes.REPORTS_ITSELF, caller.thread):
             libraries, is_held = caller.libraries(), caller.has_mapped(passes.badge(self._folder))
@@ -47,9 +56,12 @@ class Network:
                 client = _package_of(libraries[0]) if libraries and is_held else caller.program()
         elif only_aims:
             return errno.EACCES  # Python shuts it for writing, and comes again with a pass
-        if peer.kind is Kind.NOBODY:  # a rank that is early tries again. By then the kernel might find a stranger there
+        if peer.kind is Kind.FOREIGN:
+            self._on_refusal(peer.name, caller.thread, client)
+        elif only_aims:  # whoever takes the port later would get what is written
+            self._on_precaution(peer.name, client)
+        else:  # a rank that is early tries again. By then the kernel might find a stranger there
             return errno.ECONNREFUSED
-        self._on_refusal(peer.name, caller.thread, client)
         return errno.EACCES
 
 

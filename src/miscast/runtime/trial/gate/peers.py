@@ -1,23 +1,26 @@
 """Who is at the other end of an address."""
 
 import os
-import posix
 import re
 import socket
 import struct
 import sys
+from collections import Counter, deque
 from contextlib import suppress
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
 from miscast.runtime.shadow.view import lies_in
+from miscast.runtime.trial.gate import unix_diag
 from miscast.runtime.trial.gate.callers import Caller
 from miscast.runtime.uploads.sockets import DNS_PORT, shown
 
 LONGEST_ADDRESS = 128
 _LISTENING, _NO_INODE = "0A", "0"
+_ACCEPTS = 1 << 16
 _WAITING = ("01", "08")  # established, or closed by the peer
+_MOST_CLIENTS = 1 << 16  # a loader makes one for every tensor
 # Socket files through which correct programs look up names, log, draw, play sound and share a GPU.
 _SERVICES = re.compile(
     r"(/var)?/run/(\.?nscd|nslcd/|avahi-daemon/|samba/winbindd/|systemd/(resolve|userdb|journal|machine)/|nvidia)"
@@ -38,13 +41,27 @@ class Peer(NamedTuple):
     is_datagram: bool = False
 
 
+class Queue(NamedTuple):
+    """Those who wait for a server to accept them."""
+
+    place: str
+    length: int = 0
+    clients: frozenset[object] = frozenset()  # one that has given up may be missing
+    has_a_stranger: bool = False
+    is_open: bool = True
+    counted_as: str | None = None  # if they could only be counted
+
+
 class Peers:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._own: set[str] = set()  # the inodes of the sockets that the trial has bound, or connected to itself
+        self._file_clients: deque[str] = deque(maxlen=_MOST_CLIENTS)  # those of its own, the latest first
+        self._hidden: set[str] = set()  # the inodes of the servers whose clients the kernel does not name
+        self._expected: Counter[str] = Counter()  # its clients that nobody has accepted, by the socket file's last name
 
     def note_own(self, caller: Caller, descriptor: int) -> None:
-        self._own.add(_inode_of(caller, descriptor))
+        self._own.add(caller.inode(descriptor))
 
     def is_a_stranger(self, caller: Caller, client: socket.socket, address: bytes) -> bool:
         """For a connection that has been accepted, and the `sockaddr` of its other end."""
@@ -55,14 +72,44 @@ class Peers:
         clients = _clients_of(client.getsockname()[1], caller.table("tcp") + caller.table("tcp6"))
         return self._is_foreign(host, clients.get((host, port), _NO_INODE))
 
-    def port_with_a_stranger_waiting(self, caller: Caller, descriptor: int) -> int | None:
-        if not _protocol_of(caller, descriptor).startswith(b"TCP"):
-            return None
-        rows, inode = caller.table("tcp") + caller.table("tcp6"), _inode_of(caller, descriptor)
-        _, port = next((_endpoint(row[1]) for row in rows if row[9] == inode), (None, 0))
-        clients = _clients_of(port, rows)
-        waiting = (_endpoint(row[2]) for row in rows if row[1].endswith(f":{port:04X}") and _is_waiting(row))
-        return port if any(self._is_foreign(each[0], clients.get(each, _NO_INODE)) for each in waiting) else None
+    def queue_at(self, caller: Caller, descriptor: int) -> Queue:
+        """For a server at a TCP port or a socket file."""
+        protocol, inode = caller.protocol(descriptor), caller.inode(descriptor)
+        if "TCP" not in protocol:
+            return self._queue_at_file(caller, inode)
+        tables = ("tcp6", "tcp") if "v6" in protocol else ("tcp", "tcp6")
+        queue = self._queue_at_port(caller, inode, *tables)
+        return queue if queue.is_open else self._queue_at_port(caller, inode, *tables)  # a busy table may skip a row
+
+    def _queue_at_port(self, caller: Caller, inode: str, table: str, other_table: str) -> Queue:
+        """Servers come first in a table, so each client that one counts is in the rows that are read after it."""
+        rows = caller.table(table)
+        if not (server := next((row for row in rows if row[9] == inode and row[3] == _LISTENING), None)):
+            return Queue("", is_open=False)
+        (host, port), length = _endpoint(server[1]), int(server[4].partition(":")[2], 16)
+        if not length:
+            return Queue(f"port {port}")
+        ending = f":{port:04X}" if host.is_unspecified else server[1]
+        waiting = frozenset(_endpoint(row[2]) for row in rows if row[1].endswith(ending) and _is_waiting(row))
+        inodes = _clients_of(port, rows + caller.table(other_table))
+        has_a_stranger = any(self._is_foreign(each[0], inodes.get(each, _NO_INODE)) for each in waiting)
+        return Queue(f"port {port}", length, waiting, has_a_stranger)
+
+    def _queue_at_file(self, caller: Caller, inode: str) -> Queue:
+        if inode not in self._hidden and (server := unix_diag.server_at(inode)):
+            waiting = frozenset(server.clients) - {_NO_INODE}
+            has_a_stranger = not all(each in self._own or each in self._file_clients for each in waiting)
+            return Queue(f"socket {shown(server.name)}", len(server.clients), waiting, has_a_stranger, server.is_open)
+        self._hidden.add(inode)
+        rows = [row for row in caller.table("unix") if row[7:]]
+        if not (name := next((row[7] for row in rows if row[6] == inode and int(row[3], 16) & _ACCEPTS), None)):
+            return Queue("", is_open=False)
+        length, key = sum(row[6:] == [_NO_INODE, name] for row in rows), os.path.basename(name)
+        return Queue(f"socket {name}", length, has_a_stranger=length > self._expected[key], counted_as=key)
+
+    def note_accepted(self, queue: Queue) -> None:
+        if queue.counted_as is not None:
+            self._expected[queue.counted_as] -= 1
 
     def _is_foreign(self, host: IPv4Address | IPv6Address, inode: str) -> bool:
         """A client on this machine that has closed its end has no inode, and reads nothing."""
@@ -72,19 +119,20 @@ class Peers:
         """`address` is a `sockaddr`."""
         family = int.from_bytes(address[:2], sys.byteorder)
         if family == socket.AF_UNIX:
+            self._file_clients.appendleft(caller.inode(descriptor))
             return self._at_file(caller, address[2:])
         if family not in (socket.AF_INET, socket.AF_INET6):
             return Peer(Kind.HARMLESS)
         host, port = _host_and_port(address)
-        is_datagram = _protocol_of(caller, descriptor).startswith(b"UDP")
+        is_datagram = caller.protocol(descriptor).startswith("UDP")
         if port == DNS_PORT or (is_datagram and not port):  # resolvers rank addresses by connecting to port 0
             return Peer(Kind.HARMLESS)
         if _is_local(host):
             inodes = _bound_to(caller, host, port, is_datagram=is_datagram)
             if inodes <= self._own:
-                if inodes and not is_datagram:
+                if inodes:
                     self.note_own(caller, descriptor)
-                return Peer(Kind.HARMLESS if inodes or is_datagram else Kind.NOBODY)
+                return Peer(Kind.HARMLESS if inodes else Kind.NOBODY, shown((str(host), port)), is_datagram)
         return Peer(Kind.FOREIGN, shown((str(host), port)), is_datagram)
 
     def _at_file(self, caller: Caller, address: bytes) -> Peer:
@@ -93,13 +141,18 @@ class Peers:
         else:
             name = os.fsdecode(address.partition(b"\0")[0])
             path = os.path.realpath(caller.absolute(name))
-            if lies_in(path, self._folder) or not os.path.exists(path):
+            if not os.path.exists(path):
+                return Peer(Kind.HARMLESS)
+            if lies_in(path, self._folder):
+                self._expected[os.path.basename(path)] += 1
                 return Peer(Kind.HARMLESS)
         if _SERVICES.match(name) or _SERVICES.match(path):
             return Peer(Kind.HARMLESS)
         inodes = {row[6] for row in caller.table("unix") if row[7:] == [name]}
-        is_harmless = bool(inodes & self._own) or (name.startswith("@") and not inodes)
-        return Peer(Kind.HARMLESS) if is_harmless else Peer(Kind.FOREIGN, name)
+        if inodes & self._own:
+            self._expected[os.path.basename(name)] += 1
+            return Peer(Kind.HARMLESS)
+        return Peer(Kind.HARMLESS) if name.startswith("@") and not inodes else Peer(Kind.FOREIGN, name)
 
 
 def _is_outside(process: int) -> bool:
@@ -117,14 +170,6 @@ def _host_and_port(address: bytes) -> tuple[IPv4Address | IPv6Address, int]:
 
 def _clients_of(port: int, rows: list[list[str]]) -> dict[tuple[IPv4Address | IPv6Address, int], str]:
     return {_endpoint(row[1]): row[9] for row in rows if row[2].endswith(f":{port:04X}")}
-
-
-def _inode_of(caller: Caller, descriptor: int) -> str:
-    return posix.readlink(caller.entry(descriptor)).removeprefix("socket:[").removesuffix("]")
-
-
-def _protocol_of(caller: Caller, descriptor: int) -> bytes:
-    return bytes(vars(posix)["getxattr"](caller.entry(descriptor), "system.sockprotoname"))
 
 
 def _is_waiting(row: list[str]) -> bool:

@@ -19,6 +19,7 @@ from contextlib import ExitStack, suppress
 from miscast.runtime.trial.gate import seccomp
 from miscast.runtime.trial.gate.callers import Caller
 from miscast.runtime.trial.gate.peers import LONGEST_ADDRESS, Peers
+from miscast.runtime.trial.gate.screening import Screening
 from miscast.runtime.trial.gate.seccomp import Call, Listener
 from miscast.runtime.uploads.sockets import shown
 
@@ -30,8 +31,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Visitors:
-    def __init__(self, listener: Listener, peers: Peers, report: Callable[[str], None]) -> None:
-        self._listener, self._peers, self._report = listener, peers, report
+    def __init__(self, listener: Listener, peers: Peers, report: Callable[[str], None], screening: Screening) -> None:
+        self._listener, self._peers, self._report, self._screening = listener, peers, report, screening
         self._taking = _thread.allocate_lock()  # of two who wait for one client, the slower would block
 
     def answer(self, call: Call, caller: Caller) -> None:
@@ -41,7 +42,7 @@ class Visitors:
                 stack.callback(posix.close, process := _descriptor_of(caller.process()))
                 server = stack.enter_context(_copy(process, call.arguments[0]))
             except OSError:  # an old kernel, or Docker without CAP_SYS_PTRACE
-                self._only_watch(call, caller)
+                self._screening.answer(call, caller)
                 return
             if server.family not in _FAMILIES or not server.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
                 self._listener.answer(call, 0)
@@ -95,11 +96,6 @@ class Visitors:
                 caller.write(size_at, bytes(size))
             self._listener.answer_with(call, descriptor, flags)
         return 0
-
-    def _only_watch(self, call: Call, caller: Caller) -> None:
-        if port := self._peers.port_with_a_stranger_waiting(caller, call.arguments[0]):
-            self._report(f"a connection from outside the trial reached its port {port}, and may have got its results")
-        self._listener.answer(call, 0)
 
 
 def _descriptor_of(process: int) -> int:
