@@ -535,6 +535,21 @@ def test_native_code_changes_no_real_files_mode_owner_or_times(trial, write):
     assert outcome.gaps == [f"the trial refused a change to the mode, owner or times of {best}"]
 
 
+@pytest.mark.parametrize("system", ["old_landlock"], indirect=True)
+def test_native_code_truncates_no_real_file_where_landlock_would_let_it(trial, write):
+    program = """
+        attempt(posix.truncate, os.path.abspath("best.pt"), 0)
+        attempt(posix.truncate, "best.pt", 0)  # through its stand-in
+        attempt(os.truncate, "best.pt", 6)
+        attempt(posix.truncate, "best.pt", 5)  # now the shadow's own
+        print(open("best.pt").read())
+    """
+    best = write("best.pt", "trained")
+    outcome = trial(program)
+    assert (outcome.stdout.split(), best.read_text()) == (["PermissionError"] * 2 + ["ok", "ok", "train"], "trained")
+    assert f"the trial refused a change to the size of {best}" in outcome.gaps
+
+
 def test_what_native_code_writes_by_an_absolute_path_goes_to_the_shadow(trial, write, tmp_path):
     program = """
         libc.fopen.restype = ctypes.c_void_p

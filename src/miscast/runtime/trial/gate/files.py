@@ -36,7 +36,8 @@ class Files:
             posix.close(descriptor)
         if not (target.startswith("/") and links) or self._is_writable(target):  # a pipe has no name to protect
             return 0
-        self._unchecked(f"the trial refused a change to the mode, owner or times of {target}")
+        what = "size" if call.name == "truncate" else "mode, owner or times"
+        self._unchecked(f"the trial refused a change to the {what} of {target}")
         return errno.EACCES
 
     def real_output(self, call: Call, caller: Caller) -> str | None:

@@ -22,6 +22,7 @@ METADATA: dict[str, tuple[int | None, int | None, int | None, bool]] = {
     **dict.fromkeys(("setxattrat", "removexattrat"), (0, 1, 2, True)),
     **dict.fromkeys(("fchmodat2", "utimensat"), (0, 1, 3, True)),
     "fchownat": (0, 1, 4, True),
+    "truncate": (None, 0, None, True),  # which Landlock judges only from Linux 6.2
 }
 # Only a plain output. A database, shared memory or a temporary file needs more calls than this one to agree.
 OUTPUTS = {

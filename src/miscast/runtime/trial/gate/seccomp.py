@@ -20,7 +20,7 @@ _NUMBERS = {
     "seccomp": (317, 277), "io_uring_setup": (425, 425), "nanosleep": (35, 101), "clock_nanosleep": (230, 115),
     "connect": (42, 203), "sendto": (44, 206), "bind": (49, 200), "listen": (50, 201),
     "accept": (43, 202), "accept4": (288, 242), "sendmsg": (46, 211), "sendmmsg": (307, 269),
-    "open": (2, None), "openat": (257, 56),
+    "open": (2, None), "openat": (257, 56), "truncate": (76, 45),
     "chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53), "fchmodat2": (452, 452),
     "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "fchownat": (260, 54),
     "utime": (132, None), "utimes": (235, None), "futimesat": (261, None), "utimensat": (280, 88),
