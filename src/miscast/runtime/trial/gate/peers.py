@@ -1,10 +1,12 @@
 """Who is at the other end of an address."""
 
+import _thread
 import os
 import re
 import socket
 import struct
 import sys
+import time
 from collections import Counter, deque
 from contextlib import suppress
 from enum import Enum, auto
@@ -18,7 +20,8 @@ from miscast.runtime.uploads.sockets import DNS_PORT, shown
 
 LONGEST_ADDRESS = 128
 _LISTENING, _NO_INODE = "0A", "0"
-_ACCEPTS = 1 << 16
+_ACCEPTS, _UNCONNECTED = 1 << 16, "01"  # in the table of socket files
+_LANDING_SECONDS = 1  # for a connection that went on to reach its queue
 _WAITING = ("01", "08")  # established, or closed by the peer
 _MOST_CLIENTS = 1 << 16  # a loader makes one for every tensor
 # Socket files through which correct programs look up names, log, draw, play sound and share a GPU.
@@ -59,6 +62,8 @@ class Peers:
         self._file_clients: deque[str] = deque(maxlen=_MOST_CLIENTS)  # those of its own, the latest first
         self._hidden: set[str] = set()  # the inodes of the servers whose clients the kernel does not name
         self._expected: Counter[str] = Counter()  # its clients that nobody has accepted, by the socket file's last name
+        self._counting = _thread.allocate_lock()
+        self._connecting: dict[int, tuple[str, str]] = {}  # each thread's latest of those: its inode, and that name
 
     def note_own(self, caller: Caller, descriptor: int) -> None:
         self._own.add(caller.inode(descriptor))
@@ -101,15 +106,34 @@ class Peers:
             has_a_stranger = not all(each in self._own or each in self._file_clients for each in waiting)
             return Queue(f"socket {shown(server.name)}", len(server.clients), waiting, has_a_stranger, server.is_open)
         self._hidden.add(inode)
-        rows = [row for row in caller.table("unix") if row[7:]]
-        if not (name := next((row[7] for row in rows if row[6] == inode and int(row[3], 16) & _ACCEPTS), None)):
-            return Queue("", is_open=False)
-        length, key = sum(row[6:] == [_NO_INODE, name] for row in rows), os.path.basename(name)
-        return Queue(f"socket {name}", length, has_a_stranger=length > self._expected[key], counted_as=key)
+        return self._counted_queue(caller, inode)
+
+    def _counted_queue(self, caller: Caller, inode: str) -> Queue:
+        """A client of ours that is still on its way must not stand for a stranger who is there already."""
+        deadline = time.monotonic() + _LANDING_SECONDS
+        while True:
+            expected, connecting = Counter(dict(self._expected)), self._connecting.copy()
+            rows = caller.table("unix")
+            name = next((row[7] for row in rows if row[6] == inode and int(row[3], 16) & _ACCEPTS and row[7:]), None)
+            if name is None:
+                return Queue("", is_open=False)
+            key, unconnected = os.path.basename(name), {row[6] for row in rows if row[5] == _UNCONNECTED}
+            landed = expected[key] - sum(to == key and each in unconnected for each, to in connecting.values())
+            length = sum(row[6:] == [_NO_INODE, name] for row in caller.table("unix"))
+            are_ours = length <= max(landed, 0)
+            if are_ours or length > self._expected[key] or time.monotonic() > deadline:
+                return Queue(f"socket {name}", length, has_a_stranger=not are_ours, counted_as=key)
+            time.sleep(0.001)
+
+    def _expect(self, caller: Caller, client: str, name: str) -> None:
+        self._connecting[caller.thread] = client, (key := os.path.basename(name))
+        with self._counting:
+            self._expected[key] += 1
 
     def note_accepted(self, queue: Queue) -> None:
         if queue.counted_as is not None:
-            self._expected[queue.counted_as] -= 1
+            with self._counting:
+                self._expected[queue.counted_as] -= 1
 
     def _is_foreign(self, host: IPv4Address | IPv6Address, inode: str) -> bool:
         """A client on this machine that has closed its end has no inode, and reads nothing."""
@@ -119,8 +143,8 @@ class Peers:
         """`address` is a `sockaddr`."""
         family = int.from_bytes(address[:2], sys.byteorder)
         if family == socket.AF_UNIX:
-            self._file_clients.appendleft(caller.inode(descriptor))
-            return self._at_file(caller, address[2:])
+            self._file_clients.appendleft(client := caller.inode(descriptor))
+            return self._at_file(caller, client, address[2:])
         if family not in (socket.AF_INET, socket.AF_INET6):
             return Peer(Kind.HARMLESS)
         host, port = _host_and_port(address)
@@ -135,7 +159,7 @@ class Peers:
                 return Peer(Kind.HARMLESS if inodes else Kind.NOBODY, shown((str(host), port)), is_datagram)
         return Peer(Kind.FOREIGN, shown((str(host), port)), is_datagram)
 
-    def _at_file(self, caller: Caller, address: bytes) -> Peer:
+    def _at_file(self, caller: Caller, client: str, address: bytes) -> Peer:
         if address.startswith(b"\0"):
             name = path = os.fsdecode(address.replace(b"\0", b"@"))
         else:
@@ -144,13 +168,13 @@ class Peers:
             if not os.path.exists(path):
                 return Peer(Kind.HARMLESS)
             if lies_in(path, self._folder):
-                self._expected[os.path.basename(path)] += 1
+                self._expect(caller, client, path)
                 return Peer(Kind.HARMLESS)
         if _SERVICES.match(name) or _SERVICES.match(path):
             return Peer(Kind.HARMLESS)
         inodes = {row[6] for row in caller.table("unix") if row[7:] == [name]}
         if inodes & self._own:
-            self._expected[os.path.basename(name)] += 1
+            self._expect(caller, client, name)
             return Peer(Kind.HARMLESS)
         return Peer(Kind.HARMLESS) if name.startswith("@") and not inodes else Peer(Kind.FOREIGN, name)
 
