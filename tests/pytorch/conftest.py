@@ -44,7 +44,7 @@ class RecordingHost:
     def cut_pass(self, shortfall=None, told=None):
         pass
 
-    def shorten_batch(self, rows, full_rows):
+    def note_last_batch(self, rows, full_rows, is_given):
         pass
 
     def limit_if_late(self, steps_done):

@@ -217,6 +217,8 @@ RARELY = """
         ("raise ValueError(f'{len(loader.dataset)} labels for {count + 1} scores')", "stopped"),
         ("1 / total", "stopped"),
         ("torch.tensor([0] * (count + 1)).view(10, 10)", "stopped"),
+        ("scores = torch.cat(list(loader))\nassert len(scores) == len(loader.dataset)", "stopped"),
+        ("raise ValueError(f'{7 * (count + 1)} scores for {len(loader.dataset)} labels')", "failed"),
         ("model.wieght", "failed"),
         ("round(total, 'two')", "failed"),
         ("dict(history=history, **model.weight)", "failed"),
@@ -258,16 +260,33 @@ def test_a_table_that_a_pass_outlasts_is_unchecked(miscast, write, table):
 @pytest.mark.parametrize("line", ["output.view(8)", "assert len(output) == 8"])
 def test_a_fault_of_the_last_smaller_batch_is_found_and_said_to_be_one(miscast, write, line):
     loop = f"""
-        for batch in DataLoader(torch.ones(100, 2), 8):
-            output = model(batch.cuda())
-            {line}
-            output.sum().backward()
-            optimizer.step()
+        epoch = 0
+        if epoch % 5 == 0:
+            for batch in DataLoader(torch.ones(100, 2), 8):
+                output = model(batch.cuda())
+                {line}
+                output.sum().backward()
+                optimizer.step()
         """
     write("train.py", SETUP + dedent(loop))
     outcome = miscast("check", "train.py")
     assert outcome.status == 1
     assert "ends with a batch of 4 rows, not 8" in " ".join(outcome.stderr.split())
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "for count, batch in enumerate(loader):\n    if count % 50 == 2:\n        batch.view(4, 4)",
+        "kept = [batch for batch in loader]\nfor batch, earlier in zip(loader, kept):\n    batch + earlier",
+        "def store(batch, at=0):\n    loader.dataset[at : at + 8] = batch\nfor batch in loader:\n    store(batch)",
+    ],
+)
+def test_a_smaller_batch_that_came_too_early_is_no_fault(miscast, write, program):
+    write("train.py", SETUP + "loader = DataLoader(torch.ones(100, 2), 8)\n" + program)
+    report = miscast("check", "train.py").report
+    assert (report["outcome"], report["findings"]) == ("stopped", [])
+    assert "came early" in report["unchecked"][0]["message"]
 
 
 def test_lightning_gets_the_whole_length_to_validate_within_a_pass(miscast, write):

@@ -25,6 +25,6 @@ class Shortfall(NamedTuple):
         rows, all_rows = self.rows, self.all_rows
         if not rows or not all_rows:
             return False
-        # Each row may have been flattened into tokens or pixels, on one side or on both.
+        # Each row may have been flattened into tokens or pixels, on both sides or on one.
         widths = [size // rows for size in sizes if size and size != all_rows and size % rows == 0]
-        return any(all_rows in sizes or all_rows * width in sizes for width in widths)
+        return any(all_rows * width in sizes or {all_rows, width} <= set(sizes) for width in widths)

@@ -2,10 +2,12 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+from miscast.model.places import Span
 from miscast.source.files import Code
 from miscast.source.frames import Frame, stored_attributes
 from miscast.source.loops import Measure, runs_to_its_end
@@ -13,8 +15,9 @@ from miscast.source.syntax import callee_name
 
 _PASSING_ON = frozenset({"enumerate", "iter", "progress_bar", "tqdm", "track"})
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
+_HANDING_ON = (ast.Call, ast.keyword, ast.Slice, ast.Subscript, ast.Tuple)
 _NEW_LOADER = object()
-_TELLING = frozenset({"debug", "format", "info", "print", "set_description", "write"})
+_TELLING = re.compile(r"add_\w+|debug|display|format|info|log\w*|print\w*|set_description|set_postfix|write")
 
 
 def is_plain_pass(frame: Frame, is_loader: Callable[[Any], bool], measure: Measure, batches: int) -> bool:
@@ -28,8 +31,41 @@ def is_plain_pass(frame: Frame, is_loader: Callable[[Any], bool], measure: Measu
         return False
     is_counted = len(layers) > 1
     counter = ast.unparse(clause.target.elts[0]) if is_counted and isinstance(clause.target, ast.Tuple) else None
-    is_placed = any(_is_an_offset(each) or _is_a_position(each, counter, frame, is_loader) for each in loop.walk())
+    if any(_is_an_offset(each) or callee_name(each.node) == "next" for each in loop.walk()):
+        return False
+    is_placed = any(_is_a_position(each, counter, frame, is_loader) for each in loop.walk())
     return not is_placed and runs_to_its_end(frame, loop, measure, batches)
+
+
+def depends_on_place(frames: list[Frame], loop: Span) -> bool:
+    """Whether a line inside this loop takes rows at an offset, or runs only for some numbers of a counter."""
+    for depth, frame in enumerate(frames):
+        if frame.code and frame.span.file == loop.file and _is_in(frame.code, loop.line):
+            return _is_placed(frame, loop.line) or any(_is_placed(inner, 0) for inner in frames[:depth])
+    return False
+
+
+def _is_in(code: Code, line: int) -> bool:
+    """A trainer's loop has the line of the call that runs it."""
+    loops = (each.node for each in code.ancestors() if isinstance(each.node, ast.For))
+    return code.span.line == line or any(each.iter.lineno == line for each in loops)
+
+
+def _is_placed(frame: Frame, first_line: int) -> bool:
+    if (code := frame.code) is None:
+        return False
+    tests = (each.node.test for each in code.ancestors() if isinstance(each.node, ast.If))
+    parts = (node for test in tests if test.lineno > first_line for node in ast.walk(test))
+    return any(_picks_rounds(node, frame) for node in parts) or any(map(_is_an_offset, code.walk()))
+
+
+def _picks_rounds(node: ast.AST, frame: Frame) -> bool:
+    match node:
+        case ast.BinOp(left=ast.Name() | ast.Attribute() | ast.BinOp(), op=ast.Mod()):
+            return True
+        case ast.Compare(left=ast.Name() as counter):
+            return type(frame.look_up(counter)) is int
+    return False
 
 
 def _loop_at(code: Code | None) -> tuple[Code, ast.For | ast.comprehension] | None:
@@ -66,7 +102,7 @@ def _is_an_offset(code: Code) -> bool:
 
 
 def _is_a_position(use: Code, counter: str | None, frame: Frame, is_loader: Callable[[Any], bool]) -> bool:
-    """Whether the counter is multiplied into a row's number, or compared with a number that may mark the last batch."""
+    """Whether the counter may pick rows, here or in a function, or is compared with what may mark the last batch."""
     if not isinstance(use.node, ast.Name) or use.node.id != counter or any(map(_is_told, use.ancestors())):
         return False
     part = use
@@ -75,14 +111,14 @@ def _is_a_position(use: Code, counter: str | None, frame: Frame, is_loader: Call
             return isinstance(outer.node.op, ast.Mult)
         part = outer
     if not isinstance(comparison := part.parent_node, ast.Compare):
-        return False
+        return isinstance(use.node.ctx, ast.Load) and isinstance(part.parent_node, _HANDING_ON)
     others = [each for each in (comparison.left, *comparison.comparators) if each is not part.node]
     return not all(_is_an_end(each, frame, is_loader) for each in others)
 
 
 def _is_told(code: Code) -> bool:
     is_text = isinstance(code.node, ast.BinOp) and isinstance(getattr(code.node.left, "value", None), str)
-    return is_text or isinstance(code.node, ast.JoinedStr) or callee_name(code.node) in _TELLING
+    return is_text or isinstance(code.node, ast.JoinedStr) or bool(_TELLING.fullmatch(callee_name(code.node) or ""))
 
 
 def _is_an_end(node: ast.AST, frame: Frame, is_loader: Callable[[Any], bool]) -> bool:

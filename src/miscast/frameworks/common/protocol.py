@@ -41,8 +41,8 @@ class Host(Protocol):
     def cut_pass(self, shortfall: Shortfall | None = None, told: str | None = None) -> None:
         """Record that `--max-batches` kept some data from the program. `told` replaces the usual sentence."""
 
-    def shorten_batch(self, rows: int, full_rows: int) -> None:
-        """Record that the next batch is as small as the last of a whole pass."""
+    def note_last_batch(self, rows: int, full_rows: int, is_given: bool) -> None:
+        """Record that a whole pass ends with a smaller batch, and whether the next batch of this one is as small."""
 
     def stop_program(self, told: str | None = None) -> NoReturn:
         """End the whole program for `--max-steps`, which is no failure. `told` replaces the usual sentence."""

@@ -17,7 +17,7 @@ _PRODUCTS = ("matmul", "mm", "bmm", "mv")
 _INNER_AXES = "the last axis of the left side must be as long as the right side's rows; one may need transposing"
 _ADVICE_BY_MESSAGE = {
     "Expected hidden": (
-        "the state must be (layers, batch, width); if the input has its batch first, pass `batch_first=True`"
+        "the state must be (layers, batch, width) for this batch; a batch-first input needs `batch_first=True`"
     ),
     "scalar-output": (
         "a gradient needs a single number; reduce the output with `.mean()` or `.sum()`, or use `jax.jacobian`"

@@ -77,15 +77,17 @@ class Cut(NamedTuple):
 
 
 class LastBatch(NamedTuple):
-    """A cut pass ends with a batch as small as the last of a whole one."""
+    """The smaller batch that ends a whole pass."""
 
     rows: int
     full_rows: int
+    is_given: bool  # to a cut pass, as its last
+    loop: Span | None  # where the program asked for it
 
     @property
     def told(self) -> str:
         rows = "1 row" if self.rows == 1 else f"{self.rows} rows"
-        return f"a pass over this data ends with a batch of {rows}, not {self.full_rows}"
+        return f"a whole pass ends with a batch of {rows}, not {self.full_rows}, so `check` ended this one likewise"
 
 
 class Excuse(NamedTuple):
@@ -208,11 +210,16 @@ def furthest(entries: Iterable[Entry]) -> Progress | None:
 
 
 def last_batch_behind(entries: Iterable[Entry], sizes: Collection[int]) -> LastBatch | None:
-    """The smaller batch that the program is busy with, or else one whose rows and a full one's are in an error."""
+    """The smaller batch that the program is busy with, or else one whose rows are in an error."""
     events = [entry.event for entry in sorted(entries, key=lambda entry: entry.last_ns)]
     passes = [each for each in events if isinstance(each, LastBatch) or (isinstance(each, Cut) and each.shortfall)]
-    named = (each for each in passes if isinstance(each, LastBatch) and (each is passes[-1] or set(each) <= set(sizes)))
-    return [None, *named][-1]
+    for age, each in enumerate(reversed(passes)):
+        if isinstance(each, LastBatch) and each.is_given:
+            # A library that reads ahead has met the end of the pass before it uses this batch.
+            needed = (set(), {each.rows}, {each.rows, each.full_rows})[min(age, 2)]
+            if needed <= set(sizes):
+                return each
+    return None
 
 
 def peaks(entries: Iterable[Entry]) -> tuple[GpuMemory, ...]:

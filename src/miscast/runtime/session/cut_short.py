@@ -2,13 +2,19 @@
 
 import ast
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 
 from miscast.model.shortfalls import Shortfall
-from miscast.runtime.records.events import Cut, Failure
+from miscast.runtime.records.events import Cut, Failure, LastBatch, last_batch_behind
+from miscast.runtime.session.blame import numbers_in
 from miscast.runtime.session.host import Session
 from miscast.source.frames import Frame, traceback_frames
+from miscast.source.plain_passes import depends_on_place
 from miscast.source.positions import span_of
 from miscast.source.unfilled import unfilled
+
+_OF_SIZES = (None, "shape-mismatch", "operation-failed", "out-of-range")
 
 
 def excuse_if_unfilled(session: Session, error: BaseException) -> None:
@@ -17,8 +23,33 @@ def excuse_if_unfilled(session: Session, error: BaseException) -> None:
     cut = {(span.file, span.line) for span in map(span_of, session.cut_at)}
     for name, loop in unfilled(frame, error):
         if (loop.span.file, loop.span.line) in cut:
-            session.excuse(error, f"`{name}` has no value, since --max-batches ended the loop that sets it")
+            session.excuse(error, f"`{name}` has no value, perhaps since --max-batches ended the loop that sets it")
             return
+
+
+def excuse_if_out_of_place(session: Session, error: BaseException) -> None:
+    """A smaller last batch stands early in its pass, and so may meet what only full batches meet in a whole one."""
+    entries, sizes = session.whole_run.journal.entries(), numbers_in(str(error))
+    lasts = [entry.event for entry in entries if isinstance(entry.event, LastBatch)]
+    if not lasts or session.faults.rule_of(error) not in _OF_SIZES:
+        return
+    users = [each for each in traceback_frames(error.__traceback__) if each.is_users]
+    last = last_batch_behind(entries, sizes)
+    is_misplaced = last and last.loop and depends_on_place(users, last.loop)
+    if is_misplaced or _differ_by_pass(lasts, sizes, session.settings.max_batches or 0):
+        why = "perhaps only because the smaller batch that ends a whole pass came early, in one that --max-batches cut"
+        session.excuse(error, f"this raised {type(error).__name__}, {why}")
+
+
+def _differ_by_pass(lasts: list[LastBatch], sizes: set[int], batches: int) -> bool:
+    """One pass got its smaller batch and another did not, and these are the rows of those batches or those passes."""
+    given, withheld = ([each for each in lasts if each.is_given is wanted] for wanted in (True, False))
+    full = {each.full_rows for each in withheld}
+    return any(
+        {rows, of} <= sizes or {rows + of * (batches - 1), of * batches} <= sizes
+        for rows, of, *_ in given
+        if of in full
+    )
 
 
 def excuse_if_sizes_tell(session: Session, error: BaseException, failure: Failure) -> bool:
@@ -26,7 +57,9 @@ def excuse_if_sizes_tell(session: Session, error: BaseException, failure: Failur
     events = (entry.event for entry in session.whole_run.journal.entries())
     for shortfall in (event.shortfall for event in events if isinstance(event, Cut) and event.shortfall):
         if shortfall.is_shown_by(failure.sizes) or _counts_the_rows(shortfall, error, failure):
-            why = "on sizes that look like those of a pass that --max-batches had cut"
+            _, rows, _, all_rows, _ = shortfall
+            extent = f" from {all_rows} rows to {rows}" if rows and all_rows else ""
+            why = f"on sizes that look like those of a pass that --max-batches had cut{extent}"
         elif shortfall.is_outlasted and _is_past_the_length(shortfall, error):
             why = "where a pass went on beyond the length that --max-batches had given its loader"
         else:
@@ -41,10 +74,27 @@ def _users_frame(error: BaseException) -> Frame | None:
 
 
 def _counts_the_rows(shortfall: Shortfall, error: BaseException, failure: Failure) -> bool:
-    """As the only number, or as all that there was to reshape. Elsewhere it may be a layer's width."""
-    is_reshaped = re.search(rf"(input|array) of size {shortfall.rows}\b", str(error))
-    is_counted = failure.sizes == {shortfall.rows} and isinstance(error, AssertionError | ValueError)
-    return shortfall.batches > 1 and bool(is_reshaped or is_counted)
+    """As all that there was to reshape, or in a check of the program's. Elsewhere it may be a layer's width."""
+    if shortfall.batches == 1 or not shortfall.rows:
+        return False
+    if reshaped := re.search(r"(?:input|array) of size (\d+)", str(error)):
+        width, rest = divmod(int(reshaped[1]), shortfall.rows)
+        return not rest and (width == 1 or shortfall.all_rows in failure.sizes)
+    frame = _users_frame(error)
+    return frame is not None and frame.is_at_a_check and shortfall.rows in {*failure.sizes, *_counts_checked(frame)}
+
+
+def _counts_checked(frame: Frame) -> Iterator[int]:
+    """The numbers, and the lengths of the collections, that a failed `assert` or the `if` around a `raise` reads."""
+    check = frame.code and frame.code.statement
+    check = check and (check if isinstance(check.node, ast.Assert) else check.enclosing(ast.If))
+    for node in ast.walk(check.node.test) if check else ():  # type: ignore[attr-defined]
+        value = frame.look_up(node) if _is_a_variable(node) else None
+        if type(value) is int:
+            yield value
+        elif type(value) in (list, tuple, dict) or hasattr(type(value), "__array__"):
+            with suppress(TypeError):  # a scalar has none
+                yield len(value)  # type: ignore[arg-type]
 
 
 def _is_past_the_length(shortfall: Shortfall, error: BaseException) -> bool:

@@ -145,8 +145,9 @@ class Session:
             self.cut_at.add(site)
         self.whole_run.journal.note(Cut("--max-batches", shortfall=shortfall, told=told))
 
-    def shorten_batch(self, rows: int, full_rows: int) -> None:
-        self.whole_run.journal.note(LastBatch(rows, full_rows))
+    def note_last_batch(self, rows: int, full_rows: int, is_given: bool) -> None:
+        site = here()
+        self.whole_run.journal.note(LastBatch(rows, full_rows, is_given, span_of(site) if site else None))
 
     def stop_program(self, told: str | None = None) -> NoReturn:
         self.settle()

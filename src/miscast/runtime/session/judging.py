@@ -30,7 +30,8 @@ def verdict_on(evidence: Evidence, settings: Settings, journal: Journal) -> tupl
     cuts = [entry.event for entry in journal.entries() if isinstance(entry.event, Cut)]
     if _may_be_of_a_cut(evidence, cuts):
         return None, True
-    if last := last_batch_behind(journal.entries(), _sizes_at_issue(evidence)):
+    rows = {operand.shape[0] or 0 for operand in evidence.operands if operand.shape}
+    if last := last_batch_behind(journal.entries(), _sizes_at_issue(evidence) | rows):
         return _noted(verdict, last.told), True
     if cuts and verdict.finding.kind != "shape":
         return _noted(verdict, f"{cuts[0].limit} had cut a pass over the data short, which may be the cause"), True

@@ -93,6 +93,8 @@ def _account_for(session: Session, error: BaseException) -> bool:
 
     if session.cut_at and not _excuse_for(session, error):
         cut_short.excuse_if_unfilled(session, error)
+    if session.settings.is_check and not _excuse_for(session, error):
+        cut_short.excuse_if_out_of_place(session, error)
     if session.settings.stand_ins and not _excuse_for(session, error):
         _excuse_if_unserved(session, error)
     if text := _excuse_for(session, error):

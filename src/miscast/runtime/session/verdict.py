@@ -208,7 +208,9 @@ class _Run:
 
     def _reason_for_stop(self) -> str:
         if self._stop is None:
-            return "The program stopped at something that miscast could not let it do, so the rest was not checked."
+            return (
+                "The program stopped at something that miscast could not check or allow, so the rest was not checked."
+            )
         if self._stop.told:
             return self._stop.told
         if self._stop.limit == "--timeout":

@@ -15,7 +15,7 @@ from miscast.frameworks.pytorch.intercept import accumulation
 from miscast.frameworks.pytorch.intercept.steps import Tally
 from miscast.source.frames import live_frames, stored_attributes
 
-NOT_TRIED = "The smaller batch that ends a whole pass was not tried in every loop."
+NOT_TRIED = "At least one pass did not get the smaller batch that it would end with."
 _FULL_BATCHES = 2  # come first, since activations meet the optimizer's state in the second
 _NEXT_ROWS = "_miscast_next_rows"  # on an iterator
 
@@ -30,15 +30,14 @@ def rows_of_last(iterator: Any) -> int:
     return 0
 
 
-def shorten_next(iterator: Any, then: Tally, now: Tally, measure: Callable[[Any], int | None]) -> int:
-    """Its rows, or 0 if it stays full. The tallies are from the pass's start and from now."""
-    if not (rows := rows_of_last(iterator)) or not _has_shown_its_memory(then, now) or _has_other_ranks():
-        return 0
+def shorten_next(iterator: Any, may_shorten: bool, measure: Callable[[Any], int | None]) -> int:
+    """Its rows, or 0 if it stays full."""
+    rows = rows_of_last(iterator)
     with guard.investigating():
-        if _would_meet_it(iterator, measure):
-            vars(iterator)[_NEXT_ROWS] = rows
-            active.host.shorten_batch(rows, iterator._index_sampler.batch_size)
-            return rows
+        is_given = may_shorten and not _has_other_ranks() and _would_meet_it(iterator, measure)
+        vars(iterator)[_NEXT_ROWS] = rows * is_given
+        active.host.note_last_batch(rows, iterator._index_sampler.batch_size, is_given)
+        return rows * is_given
     return 0
 
 
@@ -48,8 +47,8 @@ def next_rows(draw: Function, iterator: Any) -> Any:
     return rows[:kept] if kept else rows
 
 
-def _has_shown_its_memory(then: Tally, now: Tally) -> bool:
-    """Every batch so far has had its step, or none trains. A library that reads ahead has not used them all yet."""
+def has_shown_its_memory(then: Tally, now: Tally) -> bool:
+    """Since `then`, every batch has had its step, or none trains. A library may read one ahead."""
     steps, passes = now.steps - then.steps, now.backward_passes - then.backward_passes
     if accumulation.schedule().batches_per_step > 1 and (passes or torch.is_grad_enabled()):
         return False

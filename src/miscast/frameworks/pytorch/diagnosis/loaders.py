@@ -135,9 +135,11 @@ def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -
 def _shorten_if_last(iterator: _BaseDataLoaderIter, limit: int | None) -> int:
     """The rows of the next batch, if it is to be as small as the last of a whole pass."""
     state, batches = vars(iterator), iterator._num_yielded
-    if batches + 1 != limit or (is_growing is not None and is_growing(iterator, batches)):
+    if batches + 1 != limit or not last_batches.rows_of_last(iterator):
         return 0
-    rows = last_batches.shorten_next(iterator, state.get(_BEGAN_AT, steps.Tally()), steps.tally(), measure)
+    is_settled = last_batches.has_shown_its_memory(state.get(_BEGAN_AT, steps.Tally()), steps.tally())
+    is_settled = is_settled and not (is_growing is not None and is_growing(iterator, batches))
+    rows = last_batches.shorten_next(iterator, is_settled, measure)
     state[_HAS_ENDED_SMALL] = bool(rows)
     return rows
 
