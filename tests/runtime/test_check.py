@@ -130,19 +130,22 @@ def test_a_trainer_that_plans_by_the_length_gets_batches_for_two_steps(miscast, 
     assert miscast("check", "train.py").stdout.split() == ["9", "9", "3", "3"]
 
 
-@pytest.mark.parametrize(("method", "batches"), [("get_batch_samples", "3"), ("of_an_old_release", "9")])
-def test_a_trainer_with_several_epochs_steps_in_short_passes(miscast, write, method, batches):
+@pytest.mark.parametrize(
+    ("method", "ranks", "batches"),
+    [("get_batch_samples", "2", "3"), ("of_an_old_release", "2", "9"), ("of_an_old_release", "1", "3")],
+)
+def test_a_trainer_with_several_epochs_steps_in_short_passes(miscast, write, method, ranks, batches):
     write("transformers/__init__.py", "")
     write(
         "transformers/trainer.py",
         """
         class Trainer:
             class args:
-                gradient_accumulation_steps, num_train_epochs = 8, 3
+                gradient_accumulation_steps, num_train_epochs, world_size = 8, 3, RANKS
             def train(self, model, loader):
                 print(len(loader), len([model(batch.cuda()).sum().backward() for batch in loader]))
             METHOD = train
-        """.replace("METHOD", method),
+        """.replace("METHOD", method).replace("RANKS", ranks),
     )
     write("train.py", SETUP + "from transformers.trainer import Trainer\nTrainer().train(model, loader)")
     assert miscast("check", "train.py").stdout.split() == [batches, "3" if batches == "3" else "100"]
@@ -219,6 +222,12 @@ RARELY = """
         ("torch.tensor([0] * (count + 1)).view(10, 10)", "stopped"),
         ("scores = torch.cat(list(loader))\nassert len(scores) == len(loader.dataset)", "stopped"),
         ("raise ValueError(f'{7 * (count + 1)} scores for {len(loader.dataset)} labels')", "failed"),
+        ("raise ValueError('Only one class present in y_true')", "stopped"),
+        ("torch.cat(list(loader))[50]", "stopped"),
+        ("torch.cat(list(loader))[500]", "failed"),
+        ("torch.cat(list(loader)).topk(20, dim=0)", "stopped"),
+        ("torch.ones(7, 4).topk(5)", "failed"),
+        ("rows = torch.cat(list(DataLoader(loader.dataset, 8, drop_last=True)))\nrows + loader.dataset", "failed"),
         ("model.wieght", "failed"),
         ("round(total, 'two')", "failed"),
         ("dict(history=history, **model.weight)", "failed"),

@@ -15,6 +15,12 @@ from miscast.source.positions import span_of
 from miscast.source.unfilled import unfilled
 
 _OF_SIZES = (None, "shape-mismatch", "operation-failed", "out-of-range")
+# What metrics and estimators say of data that lacks a class, or has too few rows.
+_OF_A_SMALL_SAMPLE = (
+    r"only (one|1) (class|label)|no (positive|negative)(ly)? (label|sample)|at least (2|two) classes|least populated"
+    r"|number of classes.*(target_names|columns)|different number of classes|(<=?|less than|greater than).* n_samples"
+    r"|n_samples=\d+ should be|min\(n_samples|selected index k out of range"
+)
 
 
 def excuse_if_unfilled(session: Session, error: BaseException) -> None:
@@ -54,12 +60,14 @@ def _differ_by_pass(lasts: list[LastBatch], sizes: set[int], batches: int) -> bo
 
 def excuse_if_sizes_tell(session: Session, error: BaseException, failure: Failure) -> bool:
     """For `check`, whose user never asked for the limit."""
-    events = (entry.event for entry in session.whole_run.journal.entries())
+    events = (entry.event for entry in sorted(session.whole_run.journal.entries(), key=lambda each: -each.last_ns))
     for shortfall in (event.shortfall for event in events if isinstance(event, Cut) and event.shortfall):
         if shortfall.is_shown_by(failure.sizes) or _counts_the_rows(shortfall, error, failure):
             _, rows, _, all_rows, _ = shortfall
             extent = f" from {all_rows} rows to {rows}" if rows and all_rows else ""
             why = f"on sizes that look like those of a pass that --max-batches had cut{extent}"
+        elif not shortfall.is_outlasted and re.search(_OF_A_SMALL_SAMPLE, str(error), re.IGNORECASE):
+            why = "for too few rows or classes, which a pass that --max-batches had cut may have lacked"
         elif shortfall.is_outlasted and _is_past_the_length(shortfall, error):
             why = "where a pass went on beyond the length that --max-batches had given its loader"
         else:
@@ -74,9 +82,11 @@ def _users_frame(error: BaseException) -> Frame | None:
 
 
 def _counts_the_rows(shortfall: Shortfall, error: BaseException, failure: Failure) -> bool:
-    """As all that there was to reshape, or in a check of the program's. Elsewhere it may be a layer's width."""
+    """As all that there was to index or reshape, or in the program's own check. Else it may be a layer's width."""
     if shortfall.batches == 1 or not shortfall.rows:
         return False
+    if indexed := re.search(rf"index (\d+) is out of bounds .* size {shortfall.rows}\b", str(error)):
+        return int(indexed[1]) < (shortfall.all_rows or 0)
     if reshaped := re.search(r"(?:input|array) of size (\d+)", str(error)):
         width, rest = divmod(int(reshaped[1]), shortfall.rows)
         return not rest and (width == 1 or shortfall.all_rows in failure.sizes)

@@ -250,7 +250,7 @@ class _Run:
         elif cuts := [event for event in earlier if isinstance(event, Cut) and event.limit != "--timeout"]:
             is_likely = failure and any(cut.shortfall and cut.shortfall.explains(failure.sizes) for cut in cuts)
             verb = "is probably" if is_likely else "may be"
-            advice = "try a higher one" if self._settings.is_check else "try without it"
+            advice = "try a higher one, and as many --max-steps" if self._settings.is_check else "try without it"
             yield f"{cuts[0].limit} {verb} the cause, since it cut a pass over the data short; {advice}."
 
 

@@ -120,6 +120,8 @@ def _end_pass(next_batch: Callable[[Any], Any], iterator: _BaseDataLoaderIter) -
     limit, all_batches, all_rows = iterator._num_yielded, whole_length(iterator), None
     with suppress(Exception):  # a stream or a sampler need not have a length
         all_rows = len(iterator._dataset)  # type: ignore[arg-type]
+        if iterator._drop_last and all_rows // (size := iterator._index_sampler.batch_size) == all_batches:
+            all_rows -= all_rows % size
     if all_batches is None:
         with suppress(Exception):  # an error in a batch that the program never gets is none of its business
             try:

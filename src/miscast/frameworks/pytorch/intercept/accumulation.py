@@ -18,7 +18,7 @@ def _of_transformers(trainer: Any) -> Schedule:
     args = trainer.args
     steps, epochs = getattr(args, "max_steps", -1), getattr(args, "num_train_epochs", 1)
     # Releases without this method end a short pass with a step on gradients that the ranks have not shared.
-    shares_gradients = hasattr(trainer, "get_batch_samples")
+    shares_gradients = hasattr(trainer, "get_batch_samples") or getattr(args, "world_size", None) == 1
     has_more_passes = shares_gradients and (steps if steps > 0 else epochs) >= 2
     return Schedule(int(args.gradient_accumulation_steps), has_more_passes, ends_each_pass=steps <= 0 and epochs >= 1)
 
